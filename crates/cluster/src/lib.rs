@@ -1,0 +1,1 @@
+//! The cluster map, leases and store roots, by compare-and-swap.

@@ -1,0 +1,1 @@
+//! Pieces of segments on one device or file.

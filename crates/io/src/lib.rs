@@ -1,0 +1,1 @@
+//! Disks, cores and checksums, real or simulated.

@@ -1,0 +1,1 @@
+//! A running node: cores, drives, stores and their supervision.

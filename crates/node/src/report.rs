@@ -1,0 +1,139 @@
+//! What a node says about itself. These are facts; `admin` turns them into advice.
+//!
+//! The admin API sends these types as JSON, so a field may be added but never renamed or removed.
+
+use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
+use varve_cluster::{DriveClass, FailureDomain};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Report {
+    pub cluster_id: String,
+    /// Rises with each `varve recover`.
+    pub generation: u64,
+    /// Every stored byte has all the copies that its pool asks for, on working drives.
+    pub protected: bool,
+    /// Over all working drives.
+    pub raw_total_bytes: u64,
+    pub raw_used_bytes: u64,
+    /// `io_uring`, or `threads` where io_uring is blocked.
+    pub io_engine: String,
+    pub cores: usize,
+    pub drives: Vec<DriveReport>,
+    /// Remembered paths that hold no drive of this cluster.
+    pub strays: Vec<Stray>,
+    pub pools: Vec<PoolReport>,
+    pub scrub: ScrubReport,
+    pub counters: Counters,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DriveState {
+    Up,
+    /// Works, and is being emptied. It leaves the cluster once it is empty.
+    Draining,
+    /// Not found when the node started.
+    Missing,
+    /// Returned errors.
+    Failed,
+    /// Stopped answering.
+    Stalled,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DriveReport {
+    pub id: u32,
+    /// Where the drive was last seen.
+    pub path: PathBuf,
+    pub class: DriveClass,
+    pub state: DriveState,
+    /// Why the drive is not up.
+    pub trouble: Option<String>,
+    /// The grace time has passed, and its data is being, or has been, rebuilt elsewhere.
+    pub given_up: bool,
+    pub size_bytes: u64,
+    pub used_bytes: u64,
+    /// Bytes that stores still keep here. A drain or a rebuild is over when this is zero.
+    pub held_bytes: u64,
+    /// Reads that failed or gave wrong bytes since the node started.
+    pub bad_reads: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Stray {
+    pub path: PathBuf,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PoolReport {
+    pub name: String,
+    /// As typed: `copies:2`.
+    pub protect: String,
+    pub copies: u32,
+    /// Writes stop when fewer failure domains than this are up.
+    pub min: u32,
+    pub failure_domain: FailureDomain,
+    pub domains_up: u32,
+    /// How many more failure domains can be lost without losing data.
+    pub failures_survived: u32,
+    /// Raw capacity over copies.
+    pub nominal_bytes: u64,
+    /// Live data, counted once. Overwritten blocks leave this figure when the index is merged.
+    pub stored_bytes: u64,
+    /// What can still be written, dead space included.
+    pub available_bytes: u64,
+    /// Writes get a no-space error.
+    pub full: bool,
+    /// Data with too few good copies.
+    pub degraded_bytes: u64,
+    /// The part of `degraded_bytes` that cannot be repaired now, for want of a drive or of space.
+    pub stuck_bytes: u64,
+    /// Protected data that waits to move to other drives.
+    pub misplaced_bytes: u64,
+    /// Data with no copy on a working drive.
+    pub unreachable_bytes: u64,
+    /// Blocks found bad on every copy.
+    pub lost_blocks: u64,
+    /// One reason for each of the pool's stores that cannot open. Their volumes are offline.
+    pub offline: Vec<String>,
+}
+
+/// The scrub that is running, or else the last one since the node started.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ScrubReport {
+    /// Counts scrubs since the node started.
+    pub run: u64,
+    pub running: bool,
+    pub total_bytes: u64,
+    pub checked_bytes: u64,
+    /// Copies of segments found damaged.
+    pub damaged: u64,
+    /// Damaged copies that were not replaced.
+    pub unrepaired: u64,
+    /// Blocks that are bad on every copy.
+    pub lost_blocks: u64,
+    /// Stores that were offline, and so not checked.
+    pub skipped_stores: u64,
+    /// When a scrub last ran to its end, or the cluster was made. Kept across restarts.
+    pub last_finished_unix: u64,
+}
+
+/// Totals since the node started.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Counters {
+    pub client_written_bytes: u64,
+    pub client_read_bytes: u64,
+    /// Every copy counted.
+    pub drive_written_bytes: u64,
+    pub drive_read_bytes: u64,
+    /// Live data that the cleaner moved, counted once.
+    pub cleaned_bytes: u64,
+    /// Copies rebuilt by repair, drains and rebalancing.
+    pub rebuilt_bytes: u64,
+    pub index_bytes: u64,
+    pub index_cache_bytes: u64,
+    pub index_cache_hits: u64,
+    pub index_cache_misses: u64,
+}

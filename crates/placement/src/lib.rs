@@ -1,0 +1,1 @@
+//! Which drives should hold a segment.

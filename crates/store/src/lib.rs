@@ -1,0 +1,1 @@
+//! Transactions, snapshots and space for one writer.

@@ -1,0 +1,1 @@
+//! Block volumes: what keys and blocks mean.

@@ -1,0 +1,179 @@
+"""Real `varve` processes on scratch drives, for the end-to-end tests."""
+
+import json
+import os
+import random
+import signal
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import nbd
+
+REPO = Path(__file__).resolve().parent.parent
+VARVE = Path(
+    os.environ.get("VARVE_BIN") or Path(os.environ.get("CARGO_TARGET_DIR", REPO / "target"), "debug/varve")
+).resolve()
+
+KIB, MIB, GIB, TIB = (1 << 10, 1 << 20, 1 << 30, 1 << 40)
+
+# Only a hang should reach this: the tests share slow machines and assert nothing about speed.
+PATIENCE_SECONDS = 120
+
+
+def wait_for(condition, what, timeout=PATIENCE_SECONDS):
+    """Polls until `condition` returns something true, and returns that."""
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up after {timeout} s waiting for {what}"
+        time.sleep(0.05)
+    return result
+
+
+def _unused_ports():
+    # Below the kernel's ephemeral range, so that no outgoing connection takes a port while its node restarts.
+    for port in random.SystemRandom().sample(range(12000, 32000), 20000):
+        with socket.socket() as probe:
+            try:
+                probe.bind(("127.0.0.1", port))
+            except OSError:
+                continue
+        yield port
+
+
+_ports = _unused_ports()
+
+
+def free_port():
+    return next(_ports)
+
+
+def varve(*args, check=True, timeout=PATIENCE_SECONDS, **options):
+    """Runs one command to its end. With `check`, it must exit 0."""
+    done = subprocess.run(
+        [VARVE, *map(str, args)], capture_output=True, text=True, timeout=timeout, check=False, **options
+    )
+    assert "panicked" not in done.stderr, done.stderr
+    assert not check or done.returncode == 0, f"{args} exited {done.returncode}:\n{done.stdout}{done.stderr}"
+    return done
+
+
+class Node:
+    """One node: `root` holds its directory, its drive files and its output."""
+
+    def __init__(self, root, drives=3, drive_size="512M", sparse=True, flags=(), listen="127.0.0.1"):
+        root.mkdir(parents=True)
+        self.root = root
+        self.dir = root / "node"
+        self.drives = [root / f"drive{number}.img" for number in range(drives)]
+        self.drive_options = f",size={drive_size}" + (",sparse" if sparse else "")
+        self.flags = list(flags)
+        self.listen = listen
+        self.nbd_port = free_port()
+        self.admin_port = free_port()
+        self.process = None
+        self._configured = False
+
+    # The process.
+
+    def first_flags(self):
+        """The flags of the first start. The node remembers them, so later starts pass none."""
+        flags = ["--listen", self.listen, "--nbd-port", self.nbd_port, "--admin-port", self.admin_port]
+        for path in self.drives:
+            flags += ["--drive", f"{path}{self.drive_options}"]
+        return flags + self.flags
+
+    def start(self, *flags):
+        """Runs `varve up` and waits for its `ready` line."""
+        assert not self.running()
+        remembered = [] if self._configured else self.first_flags()
+        command = [VARVE, "up", "--dir", self.dir, *remembered, *flags]
+        with open(self.root / "stdout", "w") as stdout, open(self.root / "stderr", "a") as stderr:
+            self.process = subprocess.Popen(
+                list(map(str, command)), stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr
+            )
+
+        def ready():
+            assert self.running(), f"varve up exited {self.process.returncode}:\n{self.log()}"
+            return any(line.startswith("ready") for line in self.output().splitlines())
+
+        wait_for(ready, "the ready line")
+        self._configured = True
+        return self
+
+    def running(self):
+        return self.process is not None and self.process.poll() is None
+
+    def stop(self, how=signal.SIGTERM):
+        """Stops the node cleanly."""
+        self.process.send_signal(how)
+        assert self.process.wait(PATIENCE_SECONDS) == 0, self.log()
+
+    def kill(self):
+        """kill -9, if the node still runs."""
+        if self.running():
+            self.process.kill()
+            self.process.wait(PATIENCE_SECONDS)
+
+    def restart(self, *flags):
+        self.stop()
+        return self.start(*flags)
+
+    def output(self):
+        """What the latest start wrote to stdout."""
+        return (self.root / "stdout").read_text()
+
+    def log(self):
+        """What all starts wrote to stderr."""
+        path = self.root / "stderr"
+        return path.read_text(errors="replace") if path.exists() else ""
+
+    # Commands.
+
+    def run(self, *args, **options):
+        return varve("--dir", self.dir, *args, **options)
+
+    def json(self, *args, **options):
+        return json.loads(self.run("--json", *args, **options).stdout)
+
+    def refuses(self, *args, **options):
+        """Runs a command that must fail with a message, and returns the message."""
+        done = self.run(*args, check=False, **options)
+        assert done.returncode in (1, 2), f"{args} exited {done.returncode}:\n{done.stdout}{done.stderr}"
+        assert done.stderr.strip()
+        return done.stderr
+
+    def status(self):
+        return self.json("status", check=False)
+
+    def pool(self, name):
+        return self.json("pool", "show", name)
+
+    def drive(self, path):
+        """The report on the drive at `path`, or None."""
+        return next((drive for drive in self.status()["drives"] if drive["path"] == str(path)), None)
+
+    def wait_protected(self, timeout=PATIENCE_SECONDS):
+        wait_for(lambda: self.run("status", check=False).returncode == 0, "full protection", timeout)
+
+    # Volumes.
+
+    def create_volume(self, name, size, copies=None):
+        """Creates a volume, in a pool `copiesN` if `copies` is given, and returns its URI."""
+        pool = "default" if copies is None else f"copies{copies}"
+        if pool not in [known["name"] for known in self.json("pool", "list")["pools"]]:
+            self.run("pool", "create", pool, "--protect", f"copies:{copies}")
+        self.run("volume", "create", name, size, "--pool", pool)
+        return self.uri(name)
+
+    def uri(self, export):
+        return f"nbd://{self.listen}:{self.nbd_port}/{export}"
+
+    def connect(self, export):
+        """A libnbd handle on a volume or a VOLUME@SNAPSHOT."""
+        handle = nbd.NBD()
+        handle.add_meta_context("base:allocation")
+        handle.set_export_name(export)
+        handle.connect_tcp(self.listen, str(self.nbd_port))
+        return handle

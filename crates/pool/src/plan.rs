@@ -1,0 +1,126 @@
+//! Where a new segment goes, and what an old one needs. No I/O.
+//!
+//! Invariant: a plan drops a place that may hold good bytes only when the segment will be whole,
+//! on working drives, without it.
+
+use crate::{Inventory, Layout, Place, PoolError, Reserve};
+use std::cmp::Reverse;
+use varve_cluster::{DriveId, DriveRecord, PoolRecord, StoreId};
+use varve_placement::{choose, group_of, rank};
+
+/// Segments are placed before they grow, so a drive this many segments from its reserve is tight.
+const TIGHT_SEGMENTS: u64 = 4;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Assessment {
+    /// How many failure domains have a good copy on a working drive.
+    pub copies: u32,
+    /// That is as many as the pool asks for.
+    pub protected: bool,
+    /// Every place can take appends, and a new segment would be no wider.
+    pub appendable: bool,
+    pub plan: Option<Plan>,
+}
+
+/// Copy the segment to `add`; then it lies there and at `keep`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Plan {
+    pub keep: Vec<Place>,
+    pub add: Vec<DriveId>,
+    /// Safety or a drain calls for it, not only balance.
+    pub urgent: bool,
+}
+
+impl Inventory {
+    fn is_tight(&self, drive: &DriveRecord) -> bool {
+        self.spare_bytes(drive, Reserve::Write) < TIGHT_SEGMENTS * self.segment_bytes()
+    }
+
+    /// The drives that can take the segment: in placement's order, but the tight ones last.
+    fn preference(&self, pool: &PoolRecord, store: StoreId, number: u64) -> Vec<&DriveRecord> {
+        let takers = self.takers(pool);
+        let mut ranked = rank(&self.map, pool, group_of(pool, store, number));
+        ranked.retain(|drive| takers.iter().any(|taker| taker.id == drive.id));
+        ranked.sort_by_cached_key(|drive| {
+            (drive.draining, self.is_tight(drive).then(|| Reverse(self.free_bytes(drive))))
+        });
+        ranked
+    }
+
+    pub(crate) fn place(
+        &self,
+        pool: &PoolRecord,
+        store: StoreId,
+        number: u64,
+    ) -> Result<Vec<DriveId>, PoolError> {
+        let drives = choose(self.preference(pool, store, number), pool.failure_domain(), pool.copies);
+        if drives.len() < pool.min as usize { Err(PoolError::Down) } else { Ok(drives) }
+    }
+
+    pub(crate) fn assess(
+        &self,
+        pool: &PoolRecord,
+        store: StoreId,
+        layout: &Layout,
+        bytes: u64,
+        bad: &[Place],
+    ) -> Assessment {
+        let level = pool.failure_domain();
+        let sound: Vec<(Place, &DriveRecord)> = (layout.places.iter().filter(|place| !bad.contains(place)))
+            .filter_map(|place| Some((*place, self.map.drive(place.drive())?)))
+            .collect();
+        let records = || sound.iter().map(|(_, drive)| *drive);
+        let working = choose(records().filter(|drive| self.is_up(drive)), level, u32::MAX);
+        let copies = working.len() as u32;
+
+        // A drive that is down keeps its places until it is marked out.
+        let staying = choose(records().filter(|drive| drive.wanted()), level, pool.copies);
+        let mut target = staying.clone();
+        let mut urgent = true;
+        if staying.len() < pool.copies as usize {
+            let fits = |drive: &&DriveRecord| {
+                let replaces =
+                    bad.iter().any(|place| place.drive == drive.id && layout.places.contains(place));
+                drive.wanted()
+                    && self.spare_bytes(drive, if replaces { Reserve::Move } else { Reserve::Repair })
+                        >= bytes
+            };
+            let others = self.preference(pool, store, layout.number).into_iter().filter(fits);
+            target = choose(records().filter(|drive| drive.wanted()).chain(others), level, pool.copies);
+        } else if staying.len() == layout.places.len() {
+            urgent = false;
+            let ranked = rank(&self.map, pool, group_of(pool, store, layout.number));
+            let ideal = choose(ranked.into_iter().filter(|drive| drive.wanted()), level, pool.copies);
+            // Twice the margin of a new segment, or the two would push data back and forth.
+            let roomy =
+                |drive| self.spare_bytes(drive, Reserve::Write) >= 2 * TIGHT_SEGMENTS * self.segment_bytes();
+            let takes = |id: &DriveId| {
+                self.up(*id).is_some() && (staying.contains(id) || self.map.drive(*id).is_some_and(roomy))
+            };
+            if copies == pool.copies && ideal.iter().all(takes) {
+                target = ideal;
+            }
+        }
+
+        let add: Vec<_> =
+            target.iter().copied().filter(|id| records().all(|drive| drive.id != id.0)).collect();
+        let whole = target.len() == pool.copies as usize && target.iter().all(|id| self.up(*id).is_some());
+        let keep: Vec<_> = sound
+            .iter()
+            .map(|(place, _)| *place)
+            .filter(|place| !whole || target.contains(&place.drive()))
+            .collect();
+        let worthwhile = !add.is_empty() || (whole && keep.len() < layout.places.len());
+        let takers = self.takers(pool);
+        let all_take = layout
+            .places
+            .iter()
+            .all(|place| !bad.contains(place) && takers.iter().any(|drive| drive.id == place.drive));
+        Assessment {
+            copies,
+            protected: copies >= pool.copies,
+            appendable: all_take && copies >= pool.copies.min(self.domains_up(pool)).max(pool.min),
+            plan: worthwhile.then_some(Plan { keep, add, urgent }),
+        }
+    }
+}

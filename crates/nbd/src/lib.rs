@@ -17,6 +17,8 @@ mod inbox;
 mod listen;
 mod options;
 mod outbox;
+#[cfg(test)]
+mod properties;
 mod reply;
 mod request;
 mod server;

@@ -84,8 +84,8 @@ class Node:
             flags += ["--drive", f"{path}{self.drive_options}"]
         return flags + self.flags
 
-    def start(self, *flags):
-        """Runs `varve up` and waits for its `ready` line."""
+    def spawn(self, *flags):
+        """Runs `varve up`, and does not wait."""
         assert not self.running()
         remembered = [] if self._configured else self.first_flags()
         command = [VARVE, "up", "--dir", self.dir, *remembered, *flags]
@@ -93,6 +93,10 @@ class Node:
             self.process = subprocess.Popen(
                 list(map(str, command)), stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr
             )
+
+    def start(self, *flags):
+        """Runs `varve up` and waits for its `ready` line."""
+        self.spawn(*flags)
 
         def ready():
             assert self.running(), f"varve up exited {self.process.returncode}:\n{self.log()}"
@@ -162,7 +166,7 @@ class Node:
     def create_volume(self, name, size, copies=None):
         """Creates a volume, in a pool `copiesN` if `copies` is given, and returns its URI."""
         pool = "default" if copies is None else f"copies{copies}"
-        if pool not in [known["name"] for known in self.json("pool", "list")["pools"]]:
+        if copies and pool not in [known["name"] for known in self.json("pool", "list")["pools"]]:
             self.run("pool", "create", pool, "--protect", f"copies:{copies}")
         self.run("volume", "create", name, size, "--pool", pool)
         return self.uri(name)

@@ -1,7 +1,8 @@
 //! The engine that keeps whole copies of each segment on native drives.
 
 use crate::{
-    Assessment, Inventory, Layout, Note, Outcome, Place, Pool, PoolError, Reserve, Shape, Shelf, Tier,
+    Assessment, Inventory, Layout, Note, Outcome, Outlook, Place, Pool, PoolError, Reserve, Shape, Shelf,
+    Tier,
 };
 use bytes::Bytes;
 use futures_util::future::{join_all, select_all};
@@ -10,13 +11,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use varve_cluster::{DriveId, Epoch, PoolId, PoolRecord, StoreId};
-use varve_drive::DriveError;
+use varve_drive::{DriveError, Health};
 use varve_io::LocalFuture;
 use varve_io::sabotage::{Fault, broken};
 
 pub struct Copies {
     shelf: Arc<Shelf>,
-    pool: PoolId,
+    /// As it was at first. It stands in only once the pool has been deleted.
+    pool: PoolRecord,
     store: StoreId,
 }
 
@@ -38,14 +40,13 @@ fn all_of(outcomes: impl IntoIterator<Item = Result<(), DriveError>>) -> Result<
 }
 
 impl Copies {
-    /// The pool must stay in the map for as long as this lives.
-    pub fn new(shelf: Arc<Shelf>, pool: PoolId, store: StoreId) -> Self {
+    pub fn new(shelf: Arc<Shelf>, pool: PoolRecord, store: StoreId) -> Self {
         Self { shelf, pool, store }
     }
 
     fn with<T>(&self, act: impl FnOnce(&Inventory, &PoolRecord) -> T) -> T {
         let inventory = self.shelf.inventory();
-        act(&inventory, inventory.map.pool(self.pool).expect("a pool outlives its stores"))
+        act(&inventory, inventory.map.pool(PoolId(self.pool.id)).unwrap_or(&self.pool))
     }
 
     /// Starts `act` on the drive of each place, unless one of them is down.
@@ -97,8 +98,8 @@ impl Pool for Copies {
         self.with(|inventory, pool| inventory.room_bytes(pool, reserve))
     }
 
-    fn share_hope(&self, hope: bool) -> bool {
-        self.shelf.share_hope(self.store, hope)
+    fn confer(&self, outlook: Outlook) -> Outlook {
+        self.shelf.confer(self.store, outlook)
     }
 
     fn create(&self, epoch: Epoch, number: u64, _: Tier) -> Outcome<'_, Layout> {
@@ -152,7 +153,8 @@ impl Pool for Copies {
         Box::pin(async move {
             let drive = self.shelf.inventory().drives.get(&source.drive()).cloned().ok_or(PoolError::Down)?;
             match drive.read(source.piece(self.store, layout.number), offset_bytes, length_bytes).await {
-                Err(_) if drive.health() != varve_drive::Health::Up => Err(PoolError::Down),
+                Err(_) if drive.health() == Health::Stalled => Err(PoolError::Stalled),
+                Err(_) if drive.health() == Health::Failed => Err(PoolError::Down),
                 outcome => Ok(outcome?),
             }
         })

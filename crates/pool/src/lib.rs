@@ -13,14 +13,14 @@ mod space;
 pub use copies::Copies;
 pub use layout::{Layout, Place};
 pub use plan::{Assessment, Plan};
-pub use shelf::{Inventory, Shelf};
+pub use shelf::{Inventory, Outlook, Shelf};
 pub use space::{Reserve, Shape};
 pub use varve_drive::Note;
 
 use bytes::Bytes;
 use smallvec::SmallVec;
 use varve_cluster::{DriveId, Epoch, StoreId};
-use varve_io::LocalFuture;
+use varve_io::{Error, ErrorKind, LocalFuture};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PoolError {
@@ -31,9 +31,24 @@ pub enum PoolError {
     /// It may come back, and may hold good bytes.
     #[error("a drive is down")]
     Down,
+    /// As `Down`, but the drive may only be slow.
+    #[error("a drive does not answer")]
+    Stalled,
     /// The drive works, but this piece is gone or cannot be read.
     #[error("a copy is missing or unreadable")]
     BadPiece,
+}
+
+impl From<PoolError> for Error {
+    fn from(error: PoolError) -> Self {
+        let kind = match error {
+            PoolError::Fenced => ErrorKind::Conflict,
+            PoolError::NoSpace => ErrorKind::NoSpace,
+            PoolError::Down | PoolError::Stalled => ErrorKind::Unavailable,
+            PoolError::BadPiece => ErrorKind::Damaged,
+        };
+        Self::new(kind, error.to_string())
+    }
 }
 
 pub type Outcome<'a, T> = LocalFuture<'a, Result<T, PoolError>>;
@@ -60,8 +75,8 @@ pub trait Pool {
     /// How many bytes fit before `reserve` is touched.
     fn room_bytes(&self, reserve: Reserve) -> u64;
 
-    /// Says whether this store may yet free some space, and returns whether another one may.
-    fn share_hope(&self, hope: bool) -> bool;
+    /// Gives this store's outlook, and returns that of the others on the same drives.
+    fn confer(&self, outlook: Outlook) -> Outlook;
 
     /// Durably makes an empty segment. It is narrower than the pool asks if domains are down.
     fn create(&self, epoch: Epoch, number: u64, tier: Tier) -> Outcome<'_, Layout>;

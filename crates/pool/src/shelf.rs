@@ -1,6 +1,6 @@
 //! The map and the drives that a node can reach, shared by all its cores.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, RwLock};
 use varve_cluster::{DriveId, DriveRecord, Map, StoreId};
 use varve_drive::{Drive, Health};
@@ -32,11 +32,19 @@ impl Inventory {
     }
 }
 
+/// Stores share drives, so one's garbage is another's room.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Outlook {
+    /// A client waits for space.
+    pub starved: bool,
+    /// Some space may yet be freed.
+    pub hopeful: bool,
+}
+
 #[derive(Default)]
 pub struct Shelf {
     inventory: RwLock<Arc<Inventory>>,
-    /// Stores that may yet free space. Stores share drives, so one's garbage is another's room.
-    hopes: Mutex<BTreeSet<StoreId>>,
+    outlooks: Mutex<BTreeMap<StoreId, Outlook>>,
 }
 
 impl Shelf {
@@ -52,11 +60,14 @@ impl Shelf {
         *slot = Arc::new(next);
     }
 
-    pub(crate) fn share_hope(&self, store: StoreId, hope: bool) -> bool {
-        let mut hopes = self.hopes.lock().expect("a panic ends the process");
-        hopes.remove(&store);
-        let elsewhere = !hopes.is_empty();
-        hopes.extend(hope.then_some(store));
-        elsewhere
+    pub(crate) fn confer(&self, store: StoreId, outlook: Outlook) -> Outlook {
+        let mut outlooks = self.outlooks.lock().expect("a panic ends the process");
+        outlooks.remove(&store);
+        let others = Outlook {
+            starved: outlooks.values().any(|other| other.starved),
+            hopeful: outlooks.values().any(|other| other.hopeful),
+        };
+        outlooks.extend((outlook != Outlook::default()).then_some((store, outlook)));
+        others
     }
 }

@@ -25,13 +25,15 @@ pub struct Shape {
     pub extent_bytes: u64,
     /// What the pool would hold with no reserve and no other pool on its drives.
     pub nominal_bytes: u64,
+    /// How many copies a new segment gets.
+    pub width: u32,
 }
 
 impl Inventory {
     /// Small enough that a few segments are a small part of the smallest drive.
     pub(crate) fn segment_bytes(&self) -> u64 {
         let smallest = self.map.drives.iter().map(|drive| drive.size_bytes).min().unwrap_or(0);
-        (smallest / 160).next_power_of_two().clamp(128 << 10, 32 << 20)
+        (smallest / 320).next_power_of_two().clamp(128 << 10, 32 << 20)
     }
 
     pub fn shape(&self, pool: &PoolRecord) -> Shape {
@@ -39,6 +41,7 @@ impl Inventory {
             segment_bytes: self.segment_bytes(),
             extent_bytes: self.drives.values().map(|drive| drive.label().extent_bytes).max().unwrap_or(1),
             nominal_bytes: self.fit_bytes(pool, |drive| drive.size_bytes),
+            width: pool.copies.min(self.domains_up(pool)),
         }
     }
 

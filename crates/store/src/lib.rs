@@ -1,1 +1,42 @@
-//! Transactions, snapshots and space for one writer.
+//! Transactions, snapshots and space, for one writer. Knows nothing of what keys mean.
+//!
+//! A [`Store`] maps keys to 4 KiB blocks. Changes go to the `journal`, which is also where small
+//! writes stay. The `index` maps keys to addresses, and the address `table` maps those to places.
+//! `upkeep` takes checkpoints, merges, cleans and repairs. All of its state lies in segments, so
+//! whoever can reach them can take it over.
+
+mod admission;
+mod cache;
+mod catalog;
+mod cell;
+mod health;
+mod index;
+mod journal;
+mod key;
+mod lock;
+mod manifest;
+mod media;
+mod owner;
+mod recorder;
+mod resources;
+mod scrub;
+mod session;
+mod store;
+mod table;
+mod takeover;
+mod transaction;
+mod tree;
+mod upkeep;
+mod view;
+
+pub use cache::CacheUsage;
+pub use catalog::{Action, Catalog, Dataset, Moment, Parent, Snapshot};
+pub use health::Health;
+pub use key::{BLOCK_BYTES, DatasetId, Key, MAX_BLOCKS};
+pub use lock::{Access, RangeGuard};
+pub use resources::{Resources, Tuning};
+pub use scrub::Scrubbed;
+pub use session::{Session, SessionId, Sessions};
+pub use store::{Store, Stretch};
+pub use takeover::Opening;
+pub use transaction::Transaction;

@@ -1,0 +1,248 @@
+//! Decides what is at a path, and makes new drives.
+//!
+//! Invariant: nothing is written to a disk unless it is blank, was one of this cluster's drives and
+//! has left it, or the user said to wipe it.
+
+use crate::control::{Control, MAP_NOTE, path_of};
+use crate::platform::{DriveSpec, Opened, Platform};
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+use tokio::time::timeout;
+use varve_cluster::{DriveId, DriveRecord, Map, StoreRecord};
+use varve_drive::{Contents, Drive, Label, STALL_AFTER};
+use varve_io::sabotage::{Fault, broken};
+use varve_io::{Error, ErrorKind, Progress, Result, error, fail};
+
+pub enum Found {
+    Member(Arc<Drive>),
+    /// It may become a new drive. `None` is a file that has yet to be made.
+    Free(Option<Opened>),
+    /// It holds something else, or does not work.
+    Unusable(Error),
+}
+
+/// A disk that is ready to be labelled.
+pub struct Prepared {
+    spec: DriveSpec,
+    disk: Arc<dyn varve_io::Disk>,
+}
+
+/// Opens a disk and reads its label, and its table if it has one. Changes nothing.
+pub async fn read_disk(
+    platform: &dyn Platform,
+    spec: &DriveSpec,
+) -> Result<(Opened, Contents, Option<std::io::Result<Arc<Drive>>>)> {
+    let path = spec.path.display();
+    let silent = |_| error!(Unavailable, "{path} does not answer");
+    let opened = timeout(STALL_AFTER, platform.open_disk(spec.clone(), false)).await.map_err(silent)??;
+    let contents = timeout(STALL_AFTER, varve_drive::inspect(&*opened.disk)).await.map_err(silent)?;
+    let contents = contents.map_err(|cause| error!(Unavailable, "{path} cannot be read: {cause}"))?;
+    let drive = match contents {
+        Contents::Drive(label) => {
+            Some(timeout(2 * STALL_AFTER, Drive::open(opened.disk.clone(), label)).await.map_err(silent)?)
+        }
+        _ => None,
+    };
+    Ok((opened, contents, drive))
+}
+
+pub fn newer_format(spec: &DriveSpec, found: u32, known: u32) -> Error {
+    error!(
+        Invalid,
+        "{} has format {found}, and this release reads up to {known}; upgrade Varve",
+        spec.path.display()
+    )
+}
+
+fn stale(spec: &DriveSpec) -> Error {
+    error!(
+        Conflict,
+        "the node's directory is older than the drive {}, as a restored backup would be; \
+         run `varve recover` with all the drives to rebuild it",
+        spec.path.display()
+    )
+}
+
+impl Control {
+    /// Fails if going on could do harm: the disk is in use, or is newer than this node knows.
+    pub async fn identify(&self, spec: &DriveSpec) -> Result<Found> {
+        let (map, path) = (self.map(), spec.path.display());
+        let (opened, contents, drive) = match read_disk(&*self.platform, spec).await {
+            Ok(read) => read,
+            Err(error) if error.kind == ErrorKind::NotFound => return Ok(Found::Free(None)),
+            Err(error) if error.kind == ErrorKind::Conflict => return Err(error),
+            Err(error) => return Ok(Found::Unusable(error)),
+        };
+        let refusal = match (contents, drive) {
+            (Contents::Blank, _) => None,
+            (Contents::NewerFormat { found, known }, _) => return Err(newer_format(spec, found, known)),
+            (Contents::Drive(label), Some(drive)) if label.cluster == map.cluster => {
+                let ahead =
+                    label.drive > map.last_drive || self.is_ahead(&map, drive.as_deref().ok()).await?;
+                if ahead && !broken(Fault::TrustStaleState) {
+                    return Err(stale(spec));
+                }
+                match drive {
+                    _ if map.drive(label.id()).is_none_or(|member| member.serial != label.serial) => None,
+                    Ok(drive) => return Ok(Found::Member(drive)),
+                    Err(cause) if cause.kind() == std::io::ErrorKind::InvalidData => {
+                        Some(format!("is {}, but {cause}", label.id()))
+                    }
+                    Err(cause) => {
+                        return Ok(Found::Unusable(error!(
+                            Unavailable,
+                            "{path} is {}, but cannot be opened: {cause}",
+                            label.id()
+                        )));
+                    }
+                }
+            }
+            (Contents::Drive(label), _) => Some(format!(
+                "belongs to another cluster ({:016x}); if its node's directory is lost, `varve recover` rebuilds that",
+                label.cluster
+            )),
+            (Contents::Other, _) => Some("holds something that is not a Varve drive".to_owned()),
+        };
+        Ok(match refusal.filter(|_| !spec.wipe) {
+            Some(why) => Found::Unusable(error!(
+                Conflict,
+                "{path} {why}. To erase it and use it, give it as {path},wipe"
+            )),
+            None => Found::Free(Some(opened)),
+        })
+    }
+
+    /// Whether the drive knows of anything that the cluster state does not.
+    async fn is_ahead(&self, map: &Map, drive: Option<&Drive>) -> Result<bool> {
+        for note in drive.map(Drive::notes).unwrap_or_default() {
+            let known = match note.subject {
+                MAP_NOTE => Some((map.generation, map.version)),
+                store if map.retired_stores.contains(&store) => continue,
+                store => self
+                    .records()
+                    .get::<StoreRecord>(&store.to_string())
+                    .await?
+                    .map(|found| (found.record.generation, found.record.version)),
+            };
+            // A note from before a recovery may be of something that the recovery could not find.
+            if known.map_or(note.generation >= map.generation, |known| note.age() > known) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    pub fn check_size(&self, spec: &DriveSpec, opened: Option<&Opened>) -> Result<()> {
+        let least_bytes = self.platform.least_drive_bytes();
+        if let Some(bytes) = opened
+            .map(|opened| opened.disk.size_bytes())
+            .or(spec.size_bytes)
+            .filter(|bytes| *bytes < least_bytes)
+        {
+            fail!(
+                Invalid,
+                "{} has {bytes} bytes, and a drive needs at least {} MiB",
+                spec.path.display(),
+                least_bytes >> 20
+            );
+        }
+        Ok(())
+    }
+
+    /// The slow part of making a drive. It needs no turn.
+    pub async fn prepare(
+        &self,
+        mut spec: DriveSpec,
+        opened: Option<Opened>,
+        progress: Progress,
+    ) -> Result<Prepared> {
+        self.check_size(&spec, opened.as_ref())?;
+        let Opened { disk, class, prepare } = match opened {
+            Some(opened) => opened,
+            None => self.platform.open_disk(spec.clone(), true).await?,
+        };
+        prepare(progress).await?;
+        spec.class.get_or_insert(class);
+        Ok(Prepared { spec, disk })
+    }
+
+    /// Labels a disk and adds it to the map. It takes the place of the member `replacing`, or of
+    /// one that was last seen at the same path and is gone. The caller holds the turn.
+    pub async fn enlist(
+        &self,
+        Prepared { spec, disk }: Prepared,
+        replacing: Option<DriveId>,
+    ) -> Result<DriveId> {
+        let next_id = |map: &mut Map| {
+            map.last_drive += 1;
+            Ok((map.cluster, DriveId(map.last_drive)))
+        };
+        // With every drive down the id cannot be noted, and a new drive is just what is needed.
+        let before = self.map().last_drive;
+        let (cluster, id) = match self.change_map(next_id).await {
+            Err(_) if self.map().last_drive > before => (self.map().cluster, DriveId(self.map().last_drive)),
+            outcome => outcome?,
+        };
+        let label = Label::new(cluster, id, self.platform.random(), disk.size_bytes());
+        let path = spec.path.display();
+        let formatted = timeout(STALL_AFTER, Drive::format(disk, label)).await;
+        let drive = formatted.map_err(|_| error!(Unavailable, "{path} does not answer"))?;
+        let drive = drive.map_err(|cause| error!(Unavailable, "{path} cannot be written: {cause}"))?;
+
+        let inventory = self.shelf.inventory();
+        let record = DriveRecord {
+            id: id.0,
+            serial: label.serial,
+            path: spec.path.as_os_str().as_bytes().to_vec(),
+            size_bytes: label.capacity_bytes(),
+            class: spec.class.unwrap_or_default().into(),
+            sparse: spec.sparse,
+            ..DriveRecord::default()
+        };
+        let join = |map: &mut Map| {
+            for old in &mut map.drives {
+                let gone = !inventory.drives.contains_key(&DriveId(old.id)) && path_of(old) == spec.path;
+                old.draining |= gone || replacing == Some(DriveId(old.id));
+            }
+            map.drives.push(record);
+            crate::pools::fit_automatic(map, |drive| drive.id == id.0 || inventory.is_up(drive));
+            Ok(())
+        };
+        let joined = self.change_map(join).await;
+        if self.map().drive(id).is_none() {
+            return joined.map(|()| id);
+        }
+        self.shelf.update(|inventory| drop(inventory.drives.insert(id, drive)));
+        crate::control::lock(&self.strays).retain(|stray| stray.path != spec.path);
+        self.note_map().await.map(|()| id)
+    }
+
+    /// Puts a member that was missing back in service. The caller holds the turn.
+    pub fn readmit(&self, spec: &DriveSpec, drive: Arc<Drive>) -> Result<DriveId> {
+        let id = drive.label().id();
+        if self.shelf.inventory().drives.contains_key(&id) {
+            fail!(
+                Conflict,
+                "{} is a copy of {id}, which is in service; remove one of the two",
+                spec.path.display()
+            );
+        }
+        self.shelf.update(|inventory| drop(inventory.drives.insert(id, drive)));
+        crate::control::lock(&self.strays).retain(|stray| stray.path != spec.path);
+        Ok(id)
+    }
+}
+
+/// Records where a member was found, and what the user now says of it.
+pub fn seen_at(map: &mut Map, id: DriveId, spec: &DriveSpec) {
+    if let Some(record) = map.drive_mut(id) {
+        record.path = spec.path.as_os_str().as_bytes().to_vec();
+        record.class = spec.class.map_or(record.class, i32::from);
+        record.sparse |= spec.sparse;
+        record.out = false;
+    }
+}
+
+pub fn remembered(drive: &DriveRecord) -> DriveSpec {
+    DriveSpec { path: path_of(drive), sparse: drive.sparse, ..DriveSpec::default() }
+}

@@ -1,0 +1,112 @@
+//! All that a node asks of its machine. The simulator gives it another.
+
+use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+use varve_cluster::DriveClass;
+use varve_io::{Disk, FileDisk, LocalFuture, Progress, Result, error, fail};
+
+const DEFAULT_DRIVE_BYTES: u64 = 4 << 30;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct DriveSpec {
+    pub path: PathBuf,
+    /// For a file that does not exist yet. 4 GiB if not given.
+    pub size_bytes: Option<u64>,
+    /// If not given, the kernel is asked.
+    pub class: Option<DriveClass>,
+    /// Take it although it holds something else. A drive in service is never wiped.
+    pub wipe: bool,
+    /// For a file: do not allocate it ahead, and give freed space back to its file system.
+    pub sparse: bool,
+}
+
+type Prepare = Box<dyn FnOnce(Progress) -> LocalFuture<'static, Result<()>>>;
+
+pub struct Opened {
+    /// Locked against a second opening for as long as this is held.
+    pub disk: Arc<dyn Disk>,
+    pub class: DriveClass,
+    /// Readies it to be a new drive. This may take minutes, and may destroy what it holds.
+    pub prepare: Prepare,
+}
+
+pub trait Platform: Send + Sync {
+    /// Runs `main` on a new core.
+    fn start_core(
+        &self,
+        index: usize,
+        main: Box<dyn FnOnce() -> LocalFuture<'static, ()> + Send>,
+    ) -> Result<()>;
+
+    /// Fails with `NotFound` if nothing is at the path and `create` is not set, and with `Conflict`
+    /// if the disk is open already.
+    fn open_disk(&self, spec: DriveSpec, create: bool) -> LocalFuture<'static, Result<Opened>>;
+
+    fn least_drive_bytes(&self) -> u64;
+
+    fn random(&self) -> u64;
+
+    /// Only ever shown to people: nothing is decided by it.
+    fn unix_seconds(&self) -> u64;
+}
+
+pub struct Machine;
+
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|_| error!(Unavailable, "the node is stopping"))?
+}
+
+impl Platform for Machine {
+    fn start_core(
+        &self,
+        index: usize,
+        main: Box<dyn FnOnce() -> LocalFuture<'static, ()> + Send>,
+    ) -> Result<()> {
+        let started = varve_io::start_core(format!("core-{index}"), main);
+        started.map(drop).map_err(|cause| error!(Unavailable, "cannot start a thread: {cause}"))
+    }
+
+    fn open_disk(&self, spec: DriveSpec, create: bool) -> LocalFuture<'static, Result<Opened>> {
+        Box::pin(async move {
+            let DriveSpec { path, size_bytes, sparse, .. } = spec;
+            let at = path.clone();
+            let open = move || {
+                if create && at.starts_with("/dev") && !at.starts_with("/dev/shm") {
+                    fail!(NotFound, "{}: no such device", at.display());
+                }
+                if create {
+                    FileDisk::create(&at, size_bytes.unwrap_or(DEFAULT_DRIVE_BYTES))?;
+                }
+                let disk = FileDisk::open(&at, sparse)?;
+                let class = if disk.rotational() { DriveClass::Hdd } else { DriveClass::Ssd };
+                Ok((Arc::new(disk), class))
+            };
+            let (disk, class) = blocking(open).await?;
+            let file = disk.clone();
+            let zero = move |progress| {
+                // A file that was made for this and cannot be used is not left behind.
+                file.zero_ahead(&path, &progress)
+                    .inspect_err(|_| drop(create.then(|| std::fs::remove_file(&path))))
+            };
+            Ok(Opened {
+                disk,
+                class,
+                prepare: Box::new(move |progress| Box::pin(blocking(move || zero(progress)))),
+            })
+        })
+    }
+
+    fn least_drive_bytes(&self) -> u64 {
+        64 << 20
+    }
+
+    fn random(&self) -> u64 {
+        varve_io::entropy()
+    }
+
+    fn unix_seconds(&self) -> u64 {
+        SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs())
+    }
+}

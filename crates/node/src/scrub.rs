@@ -1,0 +1,111 @@
+//! Runs scrubs, one at a time, over all drives and stores.
+
+use crate::control::{Control, lock};
+use crate::report::ScrubReport;
+use futures_util::future::join_all;
+use std::sync::{Arc, Mutex};
+use tokio::sync::Notify;
+use varve_client::Client;
+use varve_cluster::ScrubRecord;
+use varve_io::Result;
+
+#[derive(Default)]
+pub struct Scrubber {
+    /// With the run that was last asked for.
+    state: Mutex<(ScrubReport, u64)>,
+    requested: Notify,
+}
+
+impl Scrubber {
+    pub fn report(&self) -> ScrubReport {
+        lock(&self.state).0.clone()
+    }
+
+    pub fn is_busy(&self) -> bool {
+        let (report, asked) = &*lock(&self.state);
+        report.running || *asked > report.run
+    }
+
+    /// The number of a run that has not begun yet.
+    pub fn request(&self) -> u64 {
+        let (report, asked) = &mut *lock(&self.state);
+        *asked = report.run + 1;
+        self.requested.notify_one();
+        *asked
+    }
+
+    fn update(&self, change: impl FnOnce(&mut ScrubReport)) {
+        change(&mut lock(&self.state).0);
+    }
+
+    pub async fn load(&self, control: &Control) -> Result<()> {
+        match control.records().get::<ScrubRecord>("").await? {
+            Some(stored) => {
+                self.update(|report| report.last_finished_unix = stored.record.last_finished_unix)
+            }
+            None => self.stamp(control).await?,
+        }
+        Ok(())
+    }
+
+    async fn stamp(&self, control: &Control) -> Result<()> {
+        let last_finished_unix = control.platform.unix_seconds();
+        self.update(|report| report.last_finished_unix = last_finished_unix);
+        let revision = control.records().get::<ScrubRecord>("").await?.map(|stored| stored.revision);
+        control
+            .records()
+            .swap("", revision.unwrap_or_default(), Some(&ScrubRecord { last_finished_unix }))
+            .await
+            .map(drop)
+    }
+}
+
+pub async fn scrub_on_request(control: Arc<Control>) {
+    let scrubber = &control.scrubber;
+    loop {
+        while !scrubber.is_busy() {
+            scrubber.requested.notified().await;
+        }
+        scrubber.update(|report| {
+            let (run, last_finished_unix) = (report.run + 1, report.last_finished_unix);
+            *report = ScrubReport { run, running: true, last_finished_unix, ..ScrubReport::default() };
+        });
+        if let Err(error) = scrub(&control).await {
+            tracing::warn!("the scrub did not finish: {error}");
+            scrubber.update(|report| report.skipped_stores += 1);
+        }
+        scrubber.update(|report| report.running = false);
+    }
+}
+
+async fn scrub(control: &Arc<Control>) -> Result<()> {
+    let (scrubber, inventory) = (&control.scrubber, control.shelf.inventory());
+    // A drive's label and table are only read at the next start, so they are written afresh.
+    join_all(inventory.up_drives().map(|drive| drive.refresh())).await;
+    drop(inventory);
+    let stores = control.observe_stores().await?;
+    let healths = stores.iter().filter_map(|store| store.health.as_ref());
+    scrubber.update(|report| {
+        report.total_bytes = healths.map(|health| health.stored_bytes + health.index_bytes).sum()
+    });
+    for store in stores.iter().map(|store| store.id) {
+        let watcher = control.clone();
+        let checked = move |bytes| {
+            watcher.scrubber.update(|report| {
+                report.checked_bytes += bytes;
+                report.total_bytes = report.total_bytes.max(report.checked_bytes);
+            });
+        };
+        let scrub = move |client: Client| async move { client.owned(store)?.scrub(checked).await };
+        let outcome = control.cores.run(control.cores.owner(store).unwrap_or_default(), scrub).await;
+        scrubber.update(|report| match outcome {
+            Ok(scrubbed) => {
+                report.damaged += scrubbed.damaged;
+                report.unrepaired += scrubbed.unrepaired;
+                report.lost_blocks += scrubbed.lost_blocks;
+            }
+            Err(_) => report.skipped_stores += 1,
+        });
+    }
+    scrubber.stamp(control).await
+}

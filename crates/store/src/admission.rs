@@ -1,0 +1,125 @@
+//! Decides when a transaction may join the journal's queue.
+//!
+//! Invariants: what is queued, unflushed or unmerged stays bounded. A transaction gets a no-space
+//! error only after upkeep has found, since it arrived, that nothing more can be freed.
+
+use crate::media::PATIENCE;
+use crate::owner::{Owner, add};
+use crate::transaction::Transaction;
+use std::cell::Cell;
+use std::time::Duration;
+use tokio::sync::Mutex;
+use tokio::time::{Instant, timeout};
+use varve_io::{Result, SECTOR_BYTES, fail};
+use varve_pool::Reserve;
+
+const QUEUE_BYTES: u64 = 8 << 20;
+/// Only merges that keep failing let this many runs pile up.
+const RUNS: usize = 64;
+/// How long a transaction waits while upkeep still has work that might let it in.
+const LONGEST_WAIT: Duration = Duration::from_secs(120);
+
+#[derive(Default)]
+pub struct Admission {
+    /// Bytes that may be let in before the pool is asked again.
+    credit_bytes: Cell<u64>,
+    /// Writes and deletes queue apart, so that a full pool never holds up a delete.
+    lanes: [Mutex<()>; 2],
+    waiting: Cell<usize>,
+    /// How many transactions wait for space.
+    pub starved: Cell<usize>,
+    /// How often upkeep has run out of things to free.
+    pub exhaustions: Cell<u64>,
+    pub unwritable_since: Cell<Option<Instant>>,
+}
+
+enum Obstacle {
+    Backlog,
+    Drives,
+    Space,
+}
+
+struct Counted<'a>(&'a Cell<usize>);
+
+impl<'a> Counted<'a> {
+    fn new(count: &'a Cell<usize>) -> Self {
+        count.set(count.get() + 1);
+        Self(count)
+    }
+}
+
+impl Drop for Counted<'_> {
+    fn drop(&mut self) {
+        self.0.set(self.0.get() - 1);
+    }
+}
+
+impl Owner {
+    pub async fn admit(&self, transaction: &Transaction) -> Result<()> {
+        self.check()?;
+        if self.admission.waiting.get() == 0 && self.try_admit(transaction).is_ok() {
+            return Ok(());
+        }
+        Box::pin(self.wait_for_admission(transaction)).await
+    }
+
+    fn try_admit(&self, transaction: &Transaction) -> Result<(), Obstacle> {
+        let (queued_bytes, credit) = (self.journal.queued_bytes.get(), &self.admission.credit_bytes);
+        if queued_bytes >= QUEUE_BYTES || self.backlog_reaches(2) {
+            return Err(Obstacle::Backlog);
+        }
+        let bytes = transaction.bytes() + SECTOR_BYTES as u64;
+        if let Some(left) = credit.get().checked_sub(bytes) {
+            credit.set(left);
+            return Ok(());
+        }
+        if !self.pool().writable() || !self.desk.settled.get() {
+            return Err(Obstacle::Drives);
+        }
+        if self.view().tree.runs.len() >= RUNS {
+            return Err(Obstacle::Backlog);
+        }
+        let room_bytes = self.pool().room_bytes(transaction.reserve());
+        let left = room_bytes.checked_sub(queued_bytes + bytes).ok_or(Obstacle::Space)?;
+        if transaction.reserve() == Reserve::Write {
+            credit.set(left.min(self.shape.get().segment_bytes / 4));
+        }
+        Ok(())
+    }
+
+    async fn wait_for_admission(&self, transaction: &Transaction) -> Result<()> {
+        let admission = &self.admission;
+        let (arrived, exhaustions) = (Instant::now(), admission.exhaustions.get());
+        let _waiting = Counted::new(&admission.waiting);
+        let _turn = admission.lanes[usize::from(transaction.reserve() == Reserve::Write)].lock().await;
+        let mut starved = None;
+        loop {
+            self.check()?;
+            let Err(obstacle) = self.try_admit(transaction) else { return Ok(()) };
+            let overdue = arrived.elapsed() >= LONGEST_WAIT;
+            match obstacle {
+                Obstacle::Space if overdue || admission.exhaustions.get() > exhaustions => {
+                    fail!(NoSpace, "the pool is full; delete or trim some data, or add a drive")
+                }
+                Obstacle::Space if starved.is_none() => {
+                    starved = Some(Counted::new(&admission.starved));
+                    self.desk.wake.notify_one();
+                }
+                _ if admission.unwritable_since.get().is_some_and(|since| since.elapsed() >= PATIENCE) => {
+                    fail!(Unavailable, "too few of the pool's drives work to take writes; see `varve status`")
+                }
+                _ if overdue => {
+                    fail!(Unavailable, "the pool cannot take writes just now; see `varve status`")
+                }
+                _ => {}
+            }
+            let _ = timeout(Duration::from_millis(100), self.progress.notified()).await;
+        }
+    }
+
+    /// Upkeep has nothing left to free: those who wait for space now get their error.
+    pub fn declare_exhausted(&self) {
+        add(&self.admission.exhaustions, 1);
+        self.progress.notify_waiters();
+    }
+}

@@ -1,0 +1,83 @@
+//! The writes of one generation that are not yet in a run.
+
+use super::Entry;
+use crate::key::{Address, Key};
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+/// Invariant: its entries do not overlap. An overwritten block simply drops out: it is only counted
+/// as alive once a flush finds it still here.
+pub struct Layer {
+    pub generation: u64,
+    entries: RefCell<BTreeMap<Key, (u64, Address)>>,
+}
+
+impl Layer {
+    pub fn new(generation: u64) -> Self {
+        Self { generation, entries: RefCell::default() }
+    }
+
+    pub fn len(&self) -> usize {
+        self.entries.borrow().len()
+    }
+
+    fn entry(&self, (key, (blocks, address)): (&Key, &(u64, Address))) -> Entry {
+        Entry { key: *key, blocks: *blocks, generation: self.generation, address: *address }
+    }
+
+    pub fn put(&self, key: Key, blocks: u64, address: Address) {
+        let (mut entries, end) = (self.entries.borrow_mut(), key.plus(blocks));
+        while let Some(old) =
+            entries.range(..end).next_back().map(|old| self.entry(old)).filter(|old| old.end() > key)
+        {
+            if old.end() > end {
+                let rest = old.clip(end, Key::END);
+                entries.insert(rest.key, (rest.blocks, rest.address));
+            }
+            if old.key < key {
+                entries.insert(old.key, (key.since(old.key), old.address));
+            } else {
+                entries.remove(&old.key);
+            }
+        }
+        entries.insert(key, (blocks, address));
+    }
+
+    /// Visits in order the entries that overlap `keys`, until `visit` returns false.
+    pub fn scan(&self, keys: Range<Key>, mut visit: impl FnMut(Entry) -> bool) {
+        let entries = self.entries.borrow();
+        let before = entries.range(..=keys.start).next_back().map(|entry| self.entry(entry));
+        let before = before.filter(|entry| entry.end() > keys.start);
+        let from = before.map_or(keys.start.plus(1), |entry| entry.end());
+        if before.is_none_or(&mut visit) && from < keys.end {
+            entries.range(from..keys.end).all(|entry| visit(self.entry(entry)));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn agrees_with_an_array(puts in prop::collection::vec((0..60u64, 1..20u64), 1..40), from in 0..70u64) {
+            let (layer, mut model, mut found) = (Layer::new(0), [0; 80], [0; 80]);
+            for (n, (block, blocks)) in puts.into_iter().enumerate() {
+                let address = Address::new(n as u64 + 1, 0);
+                layer.put(Key(0).plus(block), blocks, address);
+                (0..blocks).for_each(|at| model[(block + at) as usize] = address.plus(at).0);
+            }
+            layer.scan(Key(0).plus(from)..Key::END, |entry| {
+                (0..entry.blocks).for_each(|at| found[(entry.key.block() + at) as usize] += entry.address.plus(at).0);
+                true
+            });
+            prop_assert_eq!(&found[from as usize..], &model[from as usize..]);
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! Group commit. Whatever waits when a frame can leave goes in it; no timer delays a lone write.
+
+use super::frame::{self, Outline};
+use super::{Position, Use, Waiting};
+use crate::key::{Address, BLOCK_BYTES};
+use crate::media::PATIENCE;
+use crate::owner::{Owner, add};
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::Duration;
+use tokio::time::{Instant, sleep};
+use varve_io::sabotage::{Fault, broken};
+use varve_io::{Result, error};
+use varve_pool::{Layout, Outcome, PoolError};
+
+/// A frame takes no more transactions once it is this long.
+const FRAME_BYTES: u64 = 1 << 20;
+/// With more small frames than this under way, each would carry fewer writes for the same flush.
+const SMALL_FLIGHTS: usize = 2;
+const LARGE_FLIGHTS: usize = 4;
+const LARGE_FRAME_BYTES: u64 = 256 << 10;
+
+struct Open {
+    layout: Rc<Layout>,
+    previous: Position,
+    /// Where the next frame goes.
+    next: Position,
+    durable_bytes: u64,
+}
+
+/// A frame on its way to the drives.
+struct Flight {
+    append: Outcome<'static, ()>,
+    batch: Vec<Waiting>,
+    outline: Outline,
+}
+
+struct Writer {
+    owner: Rc<Owner>,
+    open: Option<Open>,
+    flights: VecDeque<Flight>,
+    flying_bytes: u64,
+    stuck_since: Option<Instant>,
+}
+
+pub async fn write(owner: Rc<Owner>) {
+    let mut writer = Writer {
+        owner: owner.clone(),
+        open: None,
+        flights: VecDeque::new(),
+        flying_bytes: 0,
+        stuck_since: None,
+    };
+    while owner.check().is_ok() {
+        while writer.launch() {}
+        if let Some(oldest) = writer.flights.front_mut() {
+            tokio::select! {
+                biased;
+                outcome = &mut oldest.append => writer.land(outcome),
+                () = owner.journal.wake.notified() => {}
+            }
+        } else if owner.journal.queue.borrow().is_empty() {
+            owner.journal.wake.notified().await;
+        } else {
+            tokio::select! {
+                biased;
+                () = owner.journal.wake.notified() => {}
+                () = sleep(Duration::from_millis(100)) => {}
+            }
+            writer.give_up_if_stuck();
+        }
+    }
+}
+
+impl Writer {
+    /// Returns whether to try again at once.
+    fn launch(&mut self) -> bool {
+        let owner = self.owner.clone();
+        let journal = &owner.journal;
+        if journal.seal_wanted.get() {
+            if !self.flights.is_empty() {
+                return false;
+            }
+            self.seal();
+            self.pass_over_unfit_spares(true);
+            journal.seal_wanted.set(false);
+            owner.progress.notify_waiters();
+        }
+        let Some(first_bytes) = journal.queue.borrow().front().map(|first| first.transaction.bytes()) else {
+            return false;
+        };
+        let large = journal.queued_bytes.get() - self.flying_bytes >= LARGE_FRAME_BYTES;
+        if self.flights.len() >= if large { LARGE_FLIGHTS } else { SMALL_FLIGHTS } {
+            return false;
+        }
+        let Some(open) = &mut self.open else { return self.take_spare() };
+        let padding_bytes = 3 * BLOCK_BYTES as u64;
+        let room_bytes =
+            owner.shape.get().segment_bytes.saturating_sub(open.next.offset_bytes + padding_bytes);
+        if first_bytes > room_bytes && open.next.offset_bytes > 0 {
+            // The next segment's frames must give this one's final length.
+            let landed = self.flights.is_empty();
+            if landed {
+                self.seal();
+            }
+            return landed;
+        }
+
+        let mut queue = journal.queue.borrow_mut();
+        let mut bytes = 0;
+        let fits = |waiting: &&Waiting| {
+            let fits =
+                bytes == 0 || (bytes < FRAME_BYTES && bytes + waiting.transaction.bytes() <= room_bytes);
+            bytes += if fits { waiting.transaction.bytes() } else { 0 };
+            fits
+        };
+        let count = queue.iter().take_while(fits).count();
+        let batch: Vec<_> = queue.drain(..count).collect();
+        let transactions = batch.iter().map(|waiting| &waiting.transaction);
+        let (data, outline) = frame::encode(
+            owner.frame_salts(&open.layout),
+            open.next,
+            open.previous,
+            open.durable_bytes,
+            transactions,
+        );
+        let append = owner.pool().append(&open.layout, open.next.offset_bytes, data);
+        open.next =
+            Position { offset_bytes: outline.end_bytes, sequence: open.next.sequence + 1, ..open.next };
+        self.flying_bytes += bytes;
+        self.flights.push_back(Flight { append, batch, outline });
+        true
+    }
+
+    fn land(&mut self, outcome: Result<(), PoolError>) {
+        match outcome {
+            Err(PoolError::Fenced) => return self.owner.halt_fenced(),
+            Err(_) if !broken(Fault::DropFailedFrames) => return self.abandon(),
+            _ => self.stuck_since = None,
+        }
+        let Flight { batch, outline, .. } = self.flights.pop_front().expect("the oldest has landed");
+        let (owner, open) = (&*self.owner, self.open.as_mut().expect("frames fly in an open segment"));
+        let segment = open.layout.number;
+        let mut cells = Address::new(segment, outline.first_slot);
+        for waiting in batch {
+            owner.apply(&waiting.transaction.effects, &mut cells);
+            add(&owner.totals.written_bytes, (waiting.transaction.blocks * BLOCK_BYTES) as u64);
+            self.flying_bytes -= waiting.transaction.bytes();
+            answer(owner, waiting, Ok(()));
+        }
+        {
+            let mut fresh = owner.fresh.borrow_mut();
+            fresh.journal_bytes += outline.end_bytes - open.durable_bytes;
+            fresh.position =
+                Position { segment, offset_bytes: outline.end_bytes, sequence: fresh.position.sequence + 1 };
+        }
+        open.durable_bytes = outline.end_bytes;
+        owner
+            .journal
+            .used
+            .borrow_mut()
+            .insert(segment, Use { length_bytes: outline.end_bytes, sealed: false });
+        if owner.backlog_reaches(1) {
+            owner.desk.wake.notify_one();
+        }
+        owner.progress.notify_waiters();
+    }
+
+    /// Gives up the segment, and queues again all that was not acknowledged in it.
+    fn abandon(&mut self) {
+        for flight in self.flights.drain(..).rev() {
+            let mut queue = self.owner.journal.queue.borrow_mut();
+            flight.batch.into_iter().rev().for_each(|waiting| queue.push_front(waiting));
+        }
+        self.flying_bytes = 0;
+        self.seal();
+        self.give_up_if_stuck();
+    }
+
+    fn seal(&mut self) {
+        let Some(Open { layout, durable_bytes, .. }) = self.open.take() else { return };
+        self.owner
+            .journal
+            .used
+            .borrow_mut()
+            .insert(layout.number, Use { length_bytes: durable_bytes, sealed: true });
+        if !broken(Fault::IgnoreSealedLength) {
+            tokio::task::spawn_local(self.owner.pool().seal(self.owner.epoch, &layout, durable_bytes));
+        }
+        self.owner.desk.wake.notify_one();
+    }
+
+    /// Drives may have come or gone since a spare was made. Checks them `all`, or up to a fit one.
+    fn pass_over_unfit_spares(&self, all: bool) {
+        let journal = &self.owner.journal;
+        let mut found_fit = false;
+        journal.spares.borrow_mut().retain(|spare| {
+            let fit = (found_fit && !all) || self.owner.pool().assess(spare, 0, &[]).appendable;
+            if !fit {
+                journal.used.borrow_mut().insert(spare.number, Use { length_bytes: 0, sealed: true });
+            }
+            found_fit |= fit;
+            fit
+        });
+        journal.spare_taken.notify_one();
+    }
+
+    fn take_spare(&mut self) -> bool {
+        self.pass_over_unfit_spares(false);
+        let Some(layout) = self.owner.journal.spares.borrow_mut().pop_front() else { return false };
+        let previous = self.owner.fresh.borrow().position;
+        let next = Position { segment: layout.number, offset_bytes: 0, sequence: previous.sequence };
+        self.open = Some(Open { layout, previous, next, durable_bytes: 0 });
+        true
+    }
+
+    fn give_up_if_stuck(&mut self) {
+        if self.stuck_since.get_or_insert_with(Instant::now).elapsed() < PATIENCE {
+            return;
+        }
+        self.stuck_since = None;
+        for waiting in self.owner.journal.queue.take() {
+            let error = error!(
+                Unavailable,
+                "the pool's drives have taken no write for {} seconds; see `varve status`",
+                PATIENCE.as_secs()
+            );
+            answer(&self.owner, waiting, Err(error));
+        }
+    }
+}
+
+fn answer(owner: &Owner, waiting: Waiting, outcome: Result<()>) {
+    owner.journal.queued_bytes.set(owner.journal.queued_bytes.get() - waiting.transaction.bytes());
+    // Its client may have gone.
+    let _ = waiting.done.send(outcome);
+}

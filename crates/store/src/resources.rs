@@ -1,0 +1,57 @@
+//! What the stores of one core share, so that together they stay within its memory.
+
+use crate::cache::{Cache, CacheUsage};
+use std::cell::Cell;
+use tokio::sync::Semaphore;
+
+/// What an entry of a layer costs, with its share of a half-empty tree node.
+const LAYER_ENTRY_BYTES: u64 = 80;
+/// Each step of upkeep holds some megabytes of buffers.
+const STEPS_AT_ONCE: usize = 2;
+
+/// Sizes that the simulator shrinks, so that a little data makes a deep index.
+#[derive(Clone, Copy, Debug)]
+pub struct Tuning {
+    /// The most entries in a store's layers before they are flushed.
+    pub layer_entries: usize,
+    pub page_rows: usize,
+    pub section_leaves: usize,
+    /// How many stacks one step of a merge takes.
+    pub merge_stacks: usize,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self { layer_entries: 1 << 16, page_rows: usize::MAX, section_leaves: 64, merge_stacks: 1 << 19 }
+    }
+}
+
+pub struct Resources {
+    pub(crate) tuning: Tuning,
+    pub(crate) cache: Cache,
+    pub(crate) steps: Semaphore,
+    pub(crate) stores: Cell<u64>,
+    openings: Cell<u64>,
+    layer_bytes: u64,
+}
+
+impl Resources {
+    pub fn new(cache_bytes: u64, layer_bytes: u64, tuning: Tuning) -> Self {
+        let (cache, steps) = (Cache::new(cache_bytes), Semaphore::new(STEPS_AT_ONCE));
+        Self { tuning, cache, steps, stores: Cell::new(0), openings: Cell::new(0), layer_bytes }
+    }
+
+    pub fn cache_usage(&self) -> CacheUsage {
+        self.cache.usage()
+    }
+
+    pub(crate) fn next_opening(&self) -> u64 {
+        self.openings.replace(self.openings.get() + 1)
+    }
+
+    /// A store flushes at this many entries, and holds writes back at twice as many.
+    pub(crate) fn layer_entries(&self) -> usize {
+        let share = self.layer_bytes / (2 * LAYER_ENTRY_BYTES * self.stores.get().max(1));
+        (share as usize).max(256).min(self.tuning.layer_entries)
+    }
+}

@@ -1,0 +1,73 @@
+//! Reads every copy of every living cell. Bad copies are marked, and upkeep replaces them.
+
+use crate::cell::CELL_BYTES;
+use crate::media::{Miss, neighbours};
+use crate::store::Store;
+use tokio::time::Instant;
+use varve_io::{ErrorKind, Result};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Scrubbed {
+    /// Living data, counted once.
+    pub checked_bytes: u64,
+    /// Copies of segments that were found damaged.
+    pub damaged: u64,
+    pub unrepaired: u64,
+    pub lost_blocks: u64,
+}
+
+impl Store {
+    /// Returns when all that can be repaired has been. `checked` is told of each step's bytes.
+    pub async fn scrub(&self, checked: impl Fn(u64)) -> Result<Scrubbed> {
+        let owner = &self.0;
+        owner.ask_upkeep(false).await?;
+        let mut scrubbed = Scrubbed::default();
+        // Segments that are made from here on are written from cells that have just been checked.
+        let numbers: Vec<_> = owner.view().tree.segments.keys().copied().collect();
+        for number in numbers {
+            owner.check()?;
+            let (began, activity) = (Instant::now(), owner.activity());
+            match self.scrub_segment(number, &mut scrubbed, &checked).await {
+                // The chunk that says what is alive in it is lost.
+                Err(error) if error.kind != ErrorKind::Conflict => scrubbed.lost_blocks += 1,
+                outcome => outcome?,
+            }
+            if owner.activity() != activity {
+                tokio::time::sleep(began.elapsed() * crate::upkeep::REST_FACTOR).await;
+            }
+        }
+        owner.totals.lost_blocks.set(scrubbed.lost_blocks);
+        owner.ask_upkeep(true).await?;
+        scrubbed.unrepaired = self.health().await.damaged_copies;
+        Ok(scrubbed)
+    }
+
+    async fn scrub_segment(
+        &self,
+        number: u64,
+        scrubbed: &mut Scrubbed,
+        checked: &impl Fn(u64),
+    ) -> Result<()> {
+        let (reader, media) = (self.0.reader(), &self.0.media);
+        let Some(segment) = reader.view.tree.segments.get(&number) else { return Ok(()) };
+        let (layout, salt) = (&segment.layout, reader.salt_of(segment));
+        let mut damaged = media.bad(number);
+        for wanted in neighbours(&reader.living(segment).await?) {
+            let read = |place: &varve_pool::Place| media.read_from(layout, *place, salt, wanted);
+            let copies = futures_util::future::join_all(layout.places.iter().map(read)).await;
+            for (at, cell) in wanted.iter().enumerate() {
+                if copies.iter().all(|copy| copy[at].is_err()) {
+                    let again = media.read(layout, salt, &[*cell]).await;
+                    scrubbed.lost_blocks += u64::from(matches!(again[0], Err(Miss::Lost | Miss::Unreadable)));
+                }
+            }
+            damaged.extend(media.bad(number));
+            damaged.sort_unstable();
+            damaged.dedup();
+            scrubbed.checked_bytes += (wanted.len() * CELL_BYTES) as u64;
+            checked((wanted.len() * crate::BLOCK_BYTES) as u64);
+        }
+        scrubbed.damaged += damaged.len() as u64;
+        Ok(())
+    }
+}

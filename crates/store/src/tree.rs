@@ -1,0 +1,143 @@
+//! The part of a store that a checkpoint holds: its runs, its address table and its segments.
+//!
+//! A tree never changes. Upkeep changes a copy, and then puts that in its place.
+
+use crate::cell::CELL_BYTES;
+use crate::index::Run;
+use crate::key::{Address, BLOCK_BYTES, DatasetId};
+use crate::media::Wanted;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use varve_pool::{Layout, Place};
+
+/// Bytes kept in consecutive cells of a metadata segment.
+#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
+pub struct Blob {
+    #[prost(uint64, tag = "1")]
+    pub segment: u64,
+    #[prost(uint32, tag = "2")]
+    pub slot: u32,
+    #[prost(uint32, tag = "3")]
+    pub bytes: u32,
+}
+
+impl Blob {
+    pub fn pages(&self) -> u32 {
+        self.bytes.div_ceil(BLOCK_BYTES as u32)
+    }
+
+    pub fn address(&self, page: u32) -> Address {
+        Address::new(self.segment, self.slot + page)
+    }
+
+    pub fn cell(&self, page: u32) -> Wanted {
+        Wanted { slot: self.slot + page, address: self.address(page) }
+    }
+
+    pub fn cells(self) -> impl Iterator<Item = Wanted> {
+        (0..self.pages()).map(move |page| self.cell(page))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
+pub enum Role {
+    /// Is or was part of the journal. Its blocks were born in it.
+    Birth = 0,
+    /// Holds the survivors of other segments.
+    Packed = 1,
+    /// Holds blobs.
+    Meta = 2,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Segment {
+    #[prost(message, required, tag = "1")]
+    pub layout: Layout,
+    #[prost(enumeration = "Role", tag = "2")]
+    pub role: i32,
+    #[prost(uint64, tag = "3")]
+    pub length_bytes: u64,
+    /// For a metadata segment this is only brought up to date by [`Tree::count_blobs`].
+    #[prost(uint32, tag = "4")]
+    pub live_cells: u32,
+    /// The birth segments whose survivors were packed here, in order.
+    #[prost(uint64, repeated, tag = "5")]
+    pub births: Vec<u64>,
+    /// Only in a manifest: the places that were known to be damaged.
+    #[prost(message, repeated, tag = "6")]
+    pub damaged: Vec<Place>,
+}
+
+impl Segment {
+    pub fn new(layout: Layout, role: Role) -> Self {
+        Self { layout, role: role.into(), ..Self::default() }
+    }
+
+    pub fn live_bytes(&self) -> u64 {
+        u64::from(self.live_cells) * CELL_BYTES as u64
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Tree {
+    /// Oldest first.
+    pub runs: Vec<Run>,
+    pub chunks: BTreeMap<u64, Blob>,
+    pub segments: BTreeMap<u64, Rc<Segment>>,
+    /// The living blocks of each dataset.
+    pub blocks: BTreeMap<DatasetId, u64>,
+    /// The most blocks that deletions and rollbacks may have freed since the last full merge.
+    pub released_blocks: u64,
+    /// The manifest of the last published root. It keeps no segment alive: the next root replaces it.
+    pub manifest: Blob,
+}
+
+impl Tree {
+    pub fn segment_mut(&mut self, number: u64) -> &mut Segment {
+        Rc::make_mut(self.segments.get_mut(&number).expect("living cells lie in listed segments"))
+    }
+
+    /// Lists a segment if it is new, and sets its length.
+    pub fn extend_segment(&mut self, layout: &Layout, role: Role, length_bytes: u64) {
+        self.segments.entry(layout.number).or_insert_with(|| Rc::new(Segment::new(layout.clone(), role)));
+        self.segment_mut(layout.number).length_bytes = length_bytes;
+    }
+
+    pub fn blobs(&self) -> impl Iterator<Item = Blob> + '_ {
+        self.runs
+            .iter()
+            .flat_map(|run| &run.sections)
+            .map(|section| section.blob)
+            .chain(self.chunks.values().copied())
+    }
+
+    pub fn blobs_mut(&mut self) -> impl Iterator<Item = &mut Blob> {
+        let sections = self.runs.iter_mut().flat_map(|run| &mut run.sections);
+        sections.map(|section| &mut section.blob).chain(self.chunks.values_mut())
+    }
+
+    pub fn count_blobs(&mut self) {
+        let mut cells = BTreeMap::new();
+        self.blobs().for_each(|blob| *cells.entry(blob.segment).or_insert(0) += blob.pages());
+        for (number, segment) in self.segments.iter_mut().filter(|(_, segment)| segment.role() == Role::Meta)
+        {
+            Rc::make_mut(segment).live_cells = cells.remove(number).unwrap_or(0);
+        }
+        assert!(cells.is_empty(), "blobs lie in listed segments");
+    }
+
+    pub fn index_bytes(&self) -> u64 {
+        self.blobs().map(|blob| u64::from(blob.bytes)).sum()
+    }
+
+    pub fn live_blocks(&self) -> u64 {
+        self.blocks.values().sum()
+    }
+
+    /// The most blocks that merging all the runs could free.
+    pub fn debt_blocks(&self) -> u64 {
+        let covered =
+            self.runs.iter().skip(1).fold(self.released_blocks, |sum, run| sum.saturating_add(run.covers()));
+        covered.min(self.live_blocks())
+    }
+}

@@ -1,0 +1,141 @@
+//! Merges runs, a bounded range of keys at a step.
+//!
+//! Between steps the output holds the keys below some point, and the inputs' floors are raised to
+//! it. That is a valid index as it stands, so a crash needs no record of the merge.
+
+use super::Upkeep;
+use super::liveness::Tally;
+use crate::cache::Item;
+use crate::index::{Merge, Output, Page, Run, Section, Source};
+use crate::key::BLOCK_BYTES;
+use crate::tree::Tree;
+use crate::view::Reader;
+use std::ops::Range;
+use std::rc::Rc;
+use varve_io::{Result, breathe};
+
+/// How many stacks are merged between breaths.
+const BREATH_STACKS: usize = 1024;
+
+/// The runs of one merge: its output, then its inputs.
+pub struct Merging(pub Range<usize>);
+
+struct Cursor<'a> {
+    run: &'a Run,
+    sections: &'a [Section],
+    leaves: Vec<u8>,
+    at: usize,
+}
+
+impl Cursor<'_> {
+    /// Sections are read past the cache, which a merge would only flood.
+    async fn feed(&mut self, reader: &Reader<'_>, source: &mut Source) -> Result<()> {
+        if self.at == self.leaves.len() {
+            let Some(section) = self.sections.split_off_first() else {
+                source.ended = true;
+                return Ok(());
+            };
+            (self.leaves, self.at) = (reader.blob(section.blob).await?, 0);
+            self.leaves.truncate(section.directory() as usize * BLOCK_BYTES);
+        }
+        let page = Page::parse(&self.leaves[self.at..self.at + BLOCK_BYTES])?;
+        self.at += BLOCK_BYTES;
+        (0..page.len()).for_each(|row| source.feed(page.get(row), self.run.floor));
+        Ok(())
+    }
+}
+
+/// The newest runs, from `free` on, if there are enough of a like size to be worth merging.
+pub fn like_sized(runs: &[Run], free: usize) -> Option<Range<usize>> {
+    let (mut first, mut newer_bytes) = (runs.len(), 0);
+    while first > free && (newer_bytes == 0 || runs[first - 1].bytes() <= 2 * newer_bytes) {
+        first -= 1;
+        newer_bytes += runs[first].bytes();
+    }
+    if runs.len() - first >= 4 {
+        return Some(first..runs.len());
+    }
+    (runs.len() - free > 12).then(|| runs.len() - 4..runs.len())
+}
+
+impl Upkeep {
+    pub(super) fn page_shape(&self) -> (usize, usize) {
+        (self.owner.resources.tuning.page_rows, self.owner.resources.tuning.section_leaves)
+    }
+
+    pub(super) async fn write_output(
+        &mut self,
+        draft: &mut Tree,
+        merge: &mut Merge,
+        run: &mut Run,
+        tally: &mut Tally,
+        cache: bool,
+    ) -> Result<()> {
+        let Output { sections, data } = merge.take_output();
+        tally.extend(&data);
+        for unwritten in sections {
+            let bytes = unwritten.section.blob.bytes as usize;
+            let blob = self.meta.put(draft, bytes, unwritten.pages.iter().map(Page::bytes)).await?;
+            run.sections.push(Section { blob, ..unwritten.section });
+            for (page, at) in unwritten.pages.into_iter().zip(0..).filter(|_| cache) {
+                self.meta.cache(blob, at, Item::Page(Rc::new(page)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the first step of a merge of `start`, or else the next of the newest one under way.
+    pub(super) async fn merge(&mut self, start: Option<Range<usize>>) -> Result<()> {
+        let owner = self.owner.clone();
+        let (reader, mut draft) = (owner.reader(), self.draft());
+        let runs = match &start {
+            Some(inputs) => {
+                draft.runs.insert(inputs.start, Run::default());
+                draft.released_blocks = if inputs.start == 0 { 0 } else { draft.released_blocks };
+                inputs.start..inputs.end + 1
+            }
+            None => self.merges.last().expect("a merge is under way").0.clone(),
+        };
+        let inputs: Vec<_> = draft.runs[runs.start + 1..runs.end].iter().rev().cloned().collect();
+        let mut cursors: Vec<_> =
+            inputs.iter().map(|run| Cursor { run, sections: &run.sections, leaves: vec![], at: 0 }).collect();
+        let bottom = runs.start == 0;
+        let cache = !bottom || reader.view.tree.index_bytes() < owner.resources.cache.capacity_bytes / 2;
+        let mut merge = Merge::new(inputs.len(), self.cut.catalog.clone(), bottom, false, self.page_shape());
+        let (mut output, mut dead) = (std::mem::take(&mut draft.runs[runs.start]), Tally::default());
+        let (most, mut stacks, bytes_before) = (owner.resources.tuning.merge_stacks, 0, output.bytes());
+        while !merge.is_done() && stacks.max(dead.runs) < most {
+            for (cursor, source) in cursors.iter_mut().zip(&mut merge.sources) {
+                while source.is_hungry() {
+                    cursor.feed(&reader, source).await?;
+                }
+            }
+            stacks += merge.advance(BREATH_STACKS.min(most));
+            self.write_output(&mut draft, &mut merge, &mut output, &mut dead, cache).await?;
+            breathe().await;
+        }
+        merge.finish();
+        self.write_output(&mut draft, &mut merge, &mut output, &mut dead, cache).await?;
+        self.set_alive(&mut draft, dead, false).await?;
+
+        let work_bytes = output.bytes() - bytes_before;
+        draft.runs[runs.start] = output;
+        let mut passed = Vec::new();
+        for input in &mut draft.runs[runs.start + 1..runs.end] {
+            input.floor = input.floor.max(merge.position);
+            let count = input.sections.len() - input.from(input.floor).len();
+            passed.extend(input.sections.drain(..count));
+        }
+        if merge.is_done() {
+            let keep_output = !draft.runs[runs.start].sections.is_empty();
+            draft.runs.drain(runs.start + usize::from(keep_output)..runs.end);
+        }
+        self.install(draft, work_bytes, 0).await?;
+        passed.iter().for_each(|section| self.meta.uncache(section.blob));
+        self.merges.extend(start.map(|_| Merging(runs)));
+        if merge.is_done() {
+            self.merges.pop();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,174 @@
+//! The one task that changes a store's tree: checkpoints, merges, cleaning and repair.
+//!
+//! Each step works on a copy of the tree, and either installs it whole or drops it. Nothing that a
+//! step does is journalled: it takes effect for good with the next published root, and only then
+//! are the segments that it emptied deleted.
+
+mod checkpoint;
+mod clean;
+mod liveness;
+mod merge;
+mod meta;
+mod repair;
+mod schedule;
+mod sweep;
+
+pub use schedule::REST_FACTOR;
+
+use crate::manifest::Cut;
+use crate::owner::Owner;
+use crate::tree::Tree;
+use schedule::{Job, Schedule};
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeSet, VecDeque};
+use std::rc::Rc;
+use std::time::Duration;
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout};
+use varve_io::{ErrorKind, Result, breathe};
+use varve_pool::Layout;
+
+const TICK: Duration = Duration::from_millis(250);
+/// The tick while deletions wait for readers, or writers for space.
+const SHORT_TICK: Duration = Duration::from_millis(5);
+
+/// What upkeep shares with the rest of the store.
+#[derive(Default)]
+pub struct Desk {
+    pub wake: Notify,
+    /// This epoch has published a root, so the takeover is complete.
+    pub settled: Cell<bool>,
+    pub sweep_wanted: Cell<bool>,
+    /// The pool's version when the record was last noted on the drives.
+    pub noted_version: Cell<Option<u64>>,
+    /// The published layouts of segments that have been repaired since.
+    pub superseded: RefCell<Vec<Layout>>,
+    /// Segments that could not be read. They are left alone for a while.
+    pub skipped: RefCell<BTreeSet<u64>>,
+    /// Requests for a checkpoint are numbered. These are the last made, the last that a checkpoint
+    /// has met, and the last after which no urgent repair was left.
+    asked: Cell<u64>,
+    checkpointed: Cell<u64>,
+    repaired: Cell<u64>,
+}
+
+impl Desk {
+    fn skip(&self, segment: u64) {
+        self.skipped.borrow_mut().insert(segment);
+    }
+}
+
+impl Owner {
+    /// Has all that was committed put in a published checkpoint, and waits for `repairs` if asked.
+    /// Returns early if the pool cannot be written.
+    pub async fn ask_upkeep(&self, repairs: bool) -> Result<()> {
+        let (desk, request) = (&self.desk, self.desk.asked.get() + 1);
+        desk.asked.set(request);
+        desk.wake.notify_one();
+        let met = if repairs { &desk.repaired } else { &desk.checkpointed };
+        self.wait_until(|| met.get() >= request || !self.pool().writable()).await
+    }
+
+    /// Changes whenever a client reads or writes.
+    pub fn activity(&self) -> (u64, u64) {
+        (self.fresh.borrow().position.sequence, self.totals.read_bytes.get())
+    }
+}
+
+pub struct Upkeep {
+    owner: Rc<Owner>,
+    /// What the installed tree is exact for.
+    cut: Cut,
+    meta: meta::MetaWriter,
+    /// Journal segments that the cut has passed. They leave the record with the next root.
+    retiring: BTreeSet<u64>,
+    /// Bytes of work done since the last root, or `None` if the tree is published.
+    unpublished: Option<u64>,
+    /// What published roots have condemned, each with the first view that does not name it.
+    condemned: VecDeque<(u64, Vec<Layout>)>,
+    /// Merges under way, from the oldest runs to the newest.
+    merges: Vec<merge::Merging>,
+    survey: repair::Survey,
+    last_serial: u32,
+    schedule: Schedule,
+}
+
+impl Upkeep {
+    pub fn new(owner: Rc<Owner>, cut: Cut) -> Self {
+        Self {
+            meta: meta::MetaWriter::new(owner.clone()),
+            owner,
+            cut,
+            retiring: BTreeSet::new(),
+            unpublished: None,
+            condemned: VecDeque::new(),
+            merges: Vec::new(),
+            survey: repair::Survey::default(),
+            last_serial: 0,
+            schedule: Schedule::new(),
+        }
+    }
+
+    pub async fn run(mut self) {
+        let owner = self.owner.clone();
+        while owner.check().is_ok() {
+            let Some(job) = self.choose() else {
+                let hurried = !self.condemned.is_empty() || owner.admission.starved.get() > 0;
+                let tick = self.schedule.next_wake(if hurried { SHORT_TICK } else { TICK });
+                let _ = timeout(tick, owner.desk.wake.notified()).await;
+                continue;
+            };
+            let turn = owner.resources.steps.acquire().await;
+            let (kind, began) = (job.kind(), Instant::now());
+            let outcome = self.perform(job).await;
+            drop(turn);
+            tracing::debug!("{}: {kind:?} took {:?}", owner.pool().store(), began.elapsed());
+            self.schedule.finished(kind, began, outcome.is_ok());
+            match outcome {
+                Err(error) if error.kind == ErrorKind::Conflict => return owner.halt_fenced(),
+                Err(error) => {
+                    tracing::warn!(
+                        "{}: {kind:?} failed, and will be tried again: {error}",
+                        owner.pool().store()
+                    );
+                    self.meta.close();
+                    owner.desk.sweep_wanted.set(true);
+                }
+                Ok(()) => {}
+            }
+            owner.progress.notify_waiters();
+            breathe().await;
+        }
+    }
+
+    async fn perform(&mut self, job: Job) -> Result<()> {
+        match job {
+            Job::Settle => self.settle().await,
+            Job::Survey => self.survey().await,
+            Job::Checkpoint { seal } => self.checkpoint(seal).await,
+            Job::Publish => self.publish().await,
+            Job::Delete => self.delete_condemned().await,
+            Job::Sweep => self.sweep().await,
+            Job::Merge(runs) => self.merge(runs).await,
+            Job::Clean(victims) => self.clean(&victims).await,
+            Job::Compact(victims) => self.compact(&victims).await,
+            Job::Repair(number) | Job::Balance(number) => self.repair(number).await,
+        }
+    }
+
+    fn draft(&self) -> Tree {
+        Tree::clone(&self.owner.view().tree)
+    }
+
+    /// Makes a step's blobs durable and its tree the present one. `flushed` layers are now in it.
+    async fn install(&mut self, mut draft: Tree, work_bytes: u64, flushed: usize) -> Result<()> {
+        self.meta.sync(&mut draft).await?;
+        draft.count_blobs();
+        self.owner.update(|view| {
+            view.tree = Rc::new(draft);
+            view.layers.drain(..flushed);
+        });
+        *self.unpublished.get_or_insert(0) += work_bytes;
+        Ok(())
+    }
+}

@@ -1,0 +1,309 @@
+//! Decides what upkeep does next. No I/O.
+//!
+//! The cleaner is lazy, because the longer a segment waits, the less of it is left to copy. It runs
+//! when room is short, and takes fuller segments as it gets shorter. An overwritten block is known
+//! to be dead only once a merge meets both versions, so merges are also scheduled by what they
+//! could free. Work that neither space nor safety calls for yields to clients.
+
+use super::{Upkeep, merge};
+use crate::key::BLOCK_BYTES;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::Duration;
+use tokio::time::Instant;
+use varve_pool::{Outlook, Reserve};
+
+/// While clients are active, optional work rests this many times as long as it ran.
+pub const REST_FACTOR: u32 = 3;
+/// With no write for this long, the store takes a checkpoint and merges what is worth it.
+const QUIET: Duration = Duration::from_secs(2);
+/// With no client for this long, it also cleans segments with `IDLE_DEAD` dead.
+const IDLE: Duration = Duration::from_secs(30);
+const IDLE_DEAD: f64 = 0.15;
+/// Cleaning a segment with less dead than this is not worth it even in a full pool.
+const LEAST_DEAD: f64 = 0.03;
+const SWEEP_EVERY: Duration = Duration::from_secs(600);
+/// How long writers wait on the chance that another store frees some space.
+const OTHERS_GRACE: Duration = Duration::from_secs(10);
+
+pub enum Job {
+    Settle,
+    Survey,
+    Checkpoint {
+        seal: bool,
+    },
+    Publish,
+    Delete,
+    Sweep,
+    /// Of these runs, or the next step of a merge that is under way.
+    Merge(Option<Range<usize>>),
+    Clean(Vec<u64>),
+    Compact(Vec<u64>),
+    Repair(u64),
+    Balance(u64),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Checkpoint,
+    Survey,
+    Sweep,
+    Merge,
+    Clean,
+    Compact,
+    Repair,
+    Balance,
+}
+
+impl Job {
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::Settle | Self::Checkpoint { .. } | Self::Publish => Kind::Checkpoint,
+            Self::Survey => Kind::Survey,
+            Self::Delete | Self::Sweep => Kind::Sweep,
+            Self::Merge(_) => Kind::Merge,
+            Self::Clean(_) => Kind::Clean,
+            Self::Compact(_) => Kind::Compact,
+            Self::Repair(_) => Kind::Repair,
+            Self::Balance(_) => Kind::Balance,
+        }
+    }
+}
+
+pub struct Schedule {
+    /// For kinds that have failed: how often in a row, and when to try again.
+    failures: BTreeMap<Kind, (u32, Instant)>,
+    balance_after: Instant,
+    activity: (u64, u64),
+    last_write: Instant,
+    last_client: Instant,
+    last_sweep: Instant,
+    last_survey: Instant,
+    starved_since: Option<Instant>,
+    /// The view in which there was last found nothing to do while idle.
+    tidy_serial: u64,
+    turn: usize,
+}
+
+impl Schedule {
+    pub fn new() -> Self {
+        let now = Instant::now();
+        Self {
+            failures: BTreeMap::new(),
+            balance_after: now,
+            activity: (0, 0),
+            last_write: now,
+            last_client: now,
+            last_sweep: now,
+            last_survey: now,
+            starved_since: None,
+            tidy_serial: 0,
+            turn: 0,
+        }
+    }
+
+    fn allows(&self, kind: Kind) -> bool {
+        self.failures.get(&kind).is_none_or(|(_, again)| Instant::now() >= *again)
+    }
+
+    pub fn finished(&mut self, kind: Kind, began: Instant, succeeded: bool) {
+        let (now, failures) = (Instant::now(), self.failures.remove(&kind).map_or(0, |(count, _)| count));
+        if !succeeded {
+            self.failures.insert(kind, (failures + 1, now + Duration::from_millis(20 << failures.min(8))));
+        }
+        if kind == Kind::Balance && self.last_client.elapsed() < QUIET {
+            self.balance_after = now + (now - began) * REST_FACTOR;
+        }
+    }
+
+    pub fn next_wake(&self, tick: Duration) -> Duration {
+        let now = Instant::now();
+        let times = self.failures.values().map(|(_, again)| *again).chain([self.balance_after]);
+        times.filter(|time| *time > now).map(|time| time - now).fold(tick, Duration::min)
+    }
+}
+
+/// How short of room the pool is.
+struct Pressure {
+    /// Segments with this share dead should be cleaned.
+    dead: f64,
+    /// Free and dead space together.
+    slack_bytes: u64,
+}
+
+impl Upkeep {
+    pub(super) fn choose(&mut self) -> Option<Job> {
+        let owner = self.owner.clone();
+        let (now, activity) = (Instant::now(), owner.activity());
+        if activity != self.schedule.activity {
+            self.schedule.last_client = now;
+            self.schedule.last_write =
+                if activity.0 == self.schedule.activity.0 { self.schedule.last_write } else { now };
+            self.schedule.activity = activity;
+        }
+        let unwritable = &owner.admission.unwritable_since;
+        if !owner.pool().writable() {
+            unwritable.set(unwritable.get().or(Some(now)));
+            owner.pool().confer(Outlook::default());
+            owner.progress.notify_waiters();
+            return None;
+        }
+        unwritable.set(None);
+        owner.shape.set(owner.pool().shape());
+        if !owner.desk.settled.get() {
+            return self.schedule.allows(Kind::Checkpoint).then_some(Job::Settle);
+        }
+
+        let starved = owner.admission.starved.get() > 0;
+        let others = owner.pool().confer(Outlook { starved, hopeful: true });
+        let desperate = starved || others.starved;
+        self.schedule.starved_since = starved.then(|| self.schedule.starved_since.unwrap_or(now));
+        let job = self.duty().or_else(|| self.work(desperate)).or_else(|| self.leftover(desperate));
+        let retrying = self.schedule.failures.values().any(|(count, again)| *again > now && *count < 8);
+        if desperate && job.is_none() && self.condemned.is_empty() && !retrying {
+            let others = owner.pool().confer(Outlook { starved, hopeful: false });
+            if self
+                .schedule
+                .starved_since
+                .is_some_and(|since| !others.hopeful || since.elapsed() >= OTHERS_GRACE)
+            {
+                owner.declare_exhausted();
+            }
+        }
+        job
+    }
+
+    /// What comes before all else.
+    fn duty(&mut self) -> Option<Job> {
+        let (owner, desk) = (&self.owner, &self.owner.desk);
+        let view = owner.view();
+        if self.can_delete() {
+            return Some(Job::Delete);
+        }
+        if self.schedule.last_sweep.elapsed() >= SWEEP_EVERY {
+            self.schedule.last_sweep = Instant::now();
+            desk.sweep_wanted.set(true);
+            desk.skipped.take();
+            self.survey.basis = None;
+        }
+        if desk.sweep_wanted.get() && self.unpublished.is_none() {
+            return Some(Job::Sweep);
+        }
+        let changed = self.survey.basis != Some((owner.pool().version(), owner.media.marks()));
+        let worked_off = self.survey.urgent.is_empty() && self.survey.misplaced.is_empty();
+        let again = Duration::from_secs(if self.survey.unfinished { 1 } else { 60 });
+        let due = self.schedule.last_survey.elapsed() >= again
+            && (self.survey.unfinished || view.serial != self.survey.view_serial);
+        if changed || (worked_off && due) {
+            self.schedule.last_survey = Instant::now();
+            return Some(Job::Survey);
+        }
+        if self.schedule.allows(Kind::Checkpoint) {
+            let seal = self.survey.seal_wanted || desk.asked.get() > desk.checkpointed.get();
+            if seal || owner.backlog_reaches(1) {
+                return Some(Job::Checkpoint { seal });
+            }
+            // A root costs a manifest, so enough work must have been done to be worth one.
+            if self.unpublished.is_some_and(|bytes| bytes >= 16 * u64::from(view.tree.manifest.bytes)) {
+                return Some(Job::Publish);
+            }
+        }
+        if self.survey.urgent.is_empty()
+            && self.unpublished.is_none()
+            && desk.repaired.get() < desk.checkpointed.get()
+        {
+            desk.repaired.set(desk.checkpointed.get());
+            owner.progress.notify_waiters();
+        }
+        None
+    }
+
+    fn pressure(&self, desperate: bool) -> Option<Pressure> {
+        let (shape, room_bytes) = (self.owner.shape.get(), self.owner.pool().room_bytes(Reserve::Write));
+        let least_bytes = 6 * shape.segment_bytes;
+        if !desperate && room_bytes >= least_bytes.max(shape.nominal_bytes / 16) {
+            return None;
+        }
+        let slack_bytes = room_bytes + self.garbage_bytes();
+        let filled =
+            if desperate { 0.0 } else { room_bytes as f64 / least_bytes.max(slack_bytes / 16) as f64 };
+        (filled < 1.0).then_some(Pressure { dead: LEAST_DEAD + 0.3 * filled, slack_bytes })
+    }
+
+    /// Merging, cleaning and repair take turns, so that none can starve another.
+    fn work(&mut self, desperate: bool) -> Option<Job> {
+        let pressure = self.pressure(desperate);
+        let kinds = [Kind::Merge, Kind::Clean, Kind::Compact, Kind::Repair, Kind::Balance];
+        for _ in kinds {
+            self.schedule.turn = (self.schedule.turn + 1) % kinds.len();
+            let job = match kinds[self.schedule.turn] {
+                kind if !self.schedule.allows(kind) => None,
+                Kind::Merge => self.merge_due(pressure.as_ref()),
+                Kind::Clean => {
+                    pressure.as_ref().and_then(|pressure| self.victims(pressure.dead, false)).map(Job::Clean)
+                }
+                Kind::Compact if self.owner.view().serial != self.schedule.tidy_serial => {
+                    self.victims(0.6, true).map(Job::Compact)
+                }
+                Kind::Repair => self.survey.urgent.pop_front().map(Job::Repair),
+                Kind::Balance if Instant::now() >= self.schedule.balance_after => {
+                    self.survey.misplaced.pop_front().map(Job::Balance)
+                }
+                _ => None,
+            };
+            if job.is_some() {
+                return job;
+            }
+        }
+        None
+    }
+
+    fn merge_due(&self, pressure: Option<&Pressure>) -> Option<Job> {
+        let tree = self.owner.view().tree.clone();
+        let free = self.merges.last().map_or(0, |merging| merging.0.end);
+        if free == 0 {
+            // A full merge rewrites the index, so it must stand to free many times as much.
+            let index_bytes = tree.index_bytes();
+            let worth_bytes = match pressure {
+                _ if self.schedule.last_write.elapsed() >= QUIET => index_bytes / 16,
+                Some(pressure) => (8 * index_bytes).max(pressure.slack_bytes / 16),
+                None => 64 * index_bytes,
+            };
+            if tree.debt_blocks() * BLOCK_BYTES as u64 > worth_bytes {
+                return Some(Job::Merge(Some(0..tree.runs.len())));
+            }
+        }
+        let runs = merge::like_sized(&tree.runs, free);
+        (runs.is_some() || free > 0).then_some(Job::Merge(runs))
+    }
+
+    /// What is done when there is nothing else, or when nothing else would free space.
+    fn leftover(&mut self, desperate: bool) -> Option<Job> {
+        let (owner, schedule) = (&self.owner, &self.schedule);
+        let view = owner.view();
+        let idle = schedule.last_client.elapsed() >= IDLE;
+        if schedule.allows(Kind::Checkpoint) {
+            if self.unpublished.is_some() {
+                return Some(Job::Publish);
+            }
+            let used = owner.journal.used.borrow();
+            let long = used.values().any(|used| used.length_bytes >= owner.shape.get().segment_bytes / 8);
+            let fresh = owner.fresh.borrow().journal_bytes > 0 || used.values().any(|used| used.sealed);
+            let seal = long && (desperate || idle);
+            if seal || (fresh && (desperate || schedule.last_write.elapsed() >= QUIET)) {
+                return Some(Job::Checkpoint { seal });
+            }
+        }
+        if desperate && self.merges.is_empty() && view.tree.debt_blocks() > 0 && schedule.allows(Kind::Merge)
+        {
+            return Some(Job::Merge(Some(0..view.tree.runs.len())));
+        }
+        if idle && view.serial != schedule.tidy_serial && schedule.allows(Kind::Clean) {
+            if let Some(victims) = self.victims(IDLE_DEAD, false) {
+                return Some(Job::Clean(victims));
+            }
+            self.schedule.tidy_serial = view.serial;
+        }
+        None
+    }
+}

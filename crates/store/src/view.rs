@@ -1,0 +1,193 @@
+//! A view is all of a store at one moment, and a [`Reader`] reads through one.
+//!
+//! Invariant: no piece is deleted while a view that names it is held. So a reader may wait as long
+//! as it likes, and a bad cell is always the drive's fault.
+
+use crate::cache::{Cache, Item};
+use crate::catalog::{Catalog, Moment};
+use crate::cell::BATCH_CELLS;
+use crate::index::{Layer, Page};
+use crate::key::{Address, BLOCK_BYTES, Key};
+use crate::media::{Media, Wanted};
+use crate::table::{Birth, Chunk, chunk_of};
+use crate::tree::{Blob, Role, Segment, Tree};
+use futures_util::{StreamExt, stream};
+use smallvec::{SmallVec, smallvec};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use varve_io::{Payload, Result, error, zeros};
+use varve_pool::Layout;
+
+/// How many device reads one request may have under way.
+const READS_AT_ONCE: usize = 64;
+
+#[derive(Clone, Default)]
+pub struct View {
+    /// Rises with each new view.
+    pub serial: u64,
+    /// Oldest first. Only the last can still be written.
+    pub layers: Vec<Rc<Layer>>,
+    pub tree: Rc<Tree>,
+    /// The journal segments on record. Upkeep leaves them alone.
+    pub journal: BTreeMap<u64, Rc<Layout>>,
+    pub catalog: Rc<Catalog>,
+}
+
+impl View {
+    pub fn layout(&self, number: u64) -> Option<&Layout> {
+        let listed = self.tree.segments.get(&number).map(|segment| &segment.layout);
+        listed.or_else(|| self.journal.get(&number).map(|layout| &**layout))
+    }
+}
+
+pub struct Reader<'a> {
+    pub view: Rc<View>,
+    pub media: &'a Media,
+    pub cache: &'a Cache,
+    /// Tells this opening of the store from all others in the cache.
+    pub opening: u64,
+}
+
+enum Part<'a> {
+    Zeros(u64),
+    Cells(&'a Layout, SmallVec<[Wanted; 1]>),
+}
+
+pub async fn read_blob(media: &Media, layout: &Layout, blob: Blob) -> Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(blob.pages() as usize * BLOCK_BYTES);
+    for wanted in blob.cells().collect::<Vec<_>>().chunks(BATCH_CELLS) {
+        media
+            .blocks(layout, media.segment_salt(layout), wanted)
+            .await?
+            .iter()
+            .for_each(|block| bytes.extend_from_slice(block));
+    }
+    bytes.truncate(blob.bytes as usize);
+    Ok(bytes)
+}
+
+impl Reader<'_> {
+    pub async fn blob(&self, blob: Blob) -> Result<Vec<u8>> {
+        read_blob(self.media, &self.view.tree.segments[&blob.segment].layout, blob).await
+    }
+
+    pub async fn page(&self, section: Blob, page: u32) -> Result<Rc<Page>> {
+        let name = (self.opening, section.address(page));
+        if let Some(Item::Page(page)) = self.cache.get(name) {
+            return Ok(page);
+        }
+        let blob = Blob { slot: section.slot + page, bytes: BLOCK_BYTES as u32, ..section };
+        let page = Rc::new(Page::parse(&Box::pin(self.blob(blob)).await?)?);
+        self.cache.put(name, Item::Page(page.clone()));
+        Ok(page)
+    }
+
+    pub async fn chunk(&self, number: u64) -> Result<Rc<Chunk>> {
+        let Some(blob) = self.view.tree.chunks.get(&number) else { return Ok(Rc::default()) };
+        let name = (self.opening, blob.address(0));
+        if let Some(Item::Chunk(chunk)) = self.cache.get(name) {
+            return Ok(chunk);
+        }
+        let chunk = Rc::new(Chunk::decode(&Box::pin(self.blob(*blob)).await?)?);
+        self.cache.put(name, Item::Chunk(chunk.clone()));
+        Ok(chunk)
+    }
+
+    /// Where a block lies now.
+    async fn locate(&self, address: Address) -> Result<(&Layout, u32)> {
+        let (segments, birth) = (&self.view.tree.segments, address.segment());
+        if let Some(layout) = self.view.layout(birth) {
+            return Ok((layout, address.slot()));
+        }
+        let place =
+            |birth: &Birth| Some((&segments.get(&birth.home)?.layout, birth.moved_to(address.slot())?));
+        let chunk = self.chunk(chunk_of(birth)).await?;
+        chunk
+            .0
+            .get(&birth)
+            .and_then(place)
+            .ok_or_else(|| error!(Damaged, "the index names a block that is gone"))
+    }
+
+    pub async fn read(&self, key: Key, blocks: u64, moment: Moment) -> Result<Payload> {
+        let mut parts = SmallVec::<[Part; 1]>::new();
+        for piece in self.search(key, blocks, moment, usize::MAX).await?.expect("there is no limit") {
+            if piece.address.is_hole() {
+                parts.push(Part::Zeros(piece.blocks));
+                continue;
+            }
+            // All of a piece is alive, so it lies together even after it has moved.
+            let (layout, first) = self.locate(piece.address).await?;
+            for at in 0..piece.blocks {
+                let cell = Wanted { slot: first + at as u32, address: piece.address.plus(at) };
+                match parts.last_mut() {
+                    Some(Part::Cells(same, cells))
+                        if same.number == layout.number && follows(cells, cell) =>
+                    {
+                        cells.push(cell)
+                    }
+                    _ => parts.push(Part::Cells(layout, smallvec![cell])),
+                }
+            }
+        }
+        if let [part] = &parts[..] {
+            return self.fetch(part).await;
+        }
+        Box::pin(async {
+            let mut payload = Payload::with_capacity(blocks as usize);
+            let mut fetches = stream::iter(&parts).map(|part| self.fetch(part)).buffered(READS_AT_ONCE);
+            while let Some(fetched) = fetches.next().await {
+                payload.extend(fetched?);
+            }
+            Ok(payload)
+        })
+        .await
+    }
+
+    async fn fetch(&self, part: &Part<'_>) -> Result<Payload> {
+        match part {
+            Part::Cells(layout, wanted) => self.media.blocks(layout, self.media.salt, wanted).await,
+            Part::Zeros(blocks) => {
+                let mut payload = Payload::new();
+                zeros(&mut payload, *blocks as usize * BLOCK_BYTES);
+                Ok(payload)
+            }
+        }
+    }
+
+    pub fn salt_of(&self, segment: &Segment) -> u64 {
+        if segment.role() == Role::Meta { self.media.segment_salt(&segment.layout) } else { self.media.salt }
+    }
+
+    /// A segment's living cells, in slot order.
+    pub async fn living(&self, segment: &Segment) -> Result<Vec<Wanted>> {
+        let number = segment.layout.number;
+        let mut cells = Vec::new();
+        if segment.role() == Role::Meta {
+            let blobs =
+                self.view.tree.blobs().chain([self.view.tree.manifest]).filter(|blob| blob.segment == number);
+            cells.extend(blobs.flat_map(Blob::cells));
+            cells.sort_unstable_by_key(|cell| cell.slot);
+            return Ok(cells);
+        }
+        for &born in segment.births.iter().chain((segment.role() == Role::Birth).then_some(&number)) {
+            if let Some(birth) =
+                self.chunk(chunk_of(born)).await?.0.get(&born).filter(|birth| birth.home == number)
+            {
+                cells.extend(
+                    birth
+                        .living()
+                        .into_iter()
+                        .map(|(was, slot)| Wanted { slot, address: Address::new(born, was) }),
+                );
+            }
+        }
+        assert_eq!(cells.len(), segment.live_cells as usize, "the table and the manifest agree");
+        Ok(cells)
+    }
+}
+
+/// Whether `cell` can join the same read. A frame's header may lie between the two.
+fn follows(cells: &[Wanted], cell: Wanted) -> bool {
+    cells.len() < BATCH_CELLS && matches!(cell.slot.checked_sub(cells[cells.len() - 1].slot), Some(1..=2))
+}

@@ -1,0 +1,193 @@
+//! Turns ranges of bytes into ranges of blocks, at the store's owner.
+//!
+//! Invariant: a block that is only partly written is read, changed and written back under a lock
+//! that keeps every other write off it. Otherwise one of two writes to its halves could be lost.
+
+use bytes::{Buf, Bytes};
+use futures_util::future::join_all;
+use std::ops::Range;
+use varve_client::Operation;
+use varve_io::{Payload, Result};
+use varve_store::{Access, BLOCK_BYTES, Key, Session, SessionId, Store, Transaction};
+
+const BLOCK: u64 = BLOCK_BYTES as u64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Extent {
+    pub length_bytes: u64,
+    /// It reads as zeros and takes no space.
+    pub hole: bool,
+}
+
+fn key(session: &Session, block: u64) -> Key {
+    Key::new(session.dataset, 0, block)
+}
+
+/// The blocks that some bytes touch.
+fn touched(offset: u64, length: u64) -> Range<u64> {
+    offset / BLOCK..(offset + length).div_ceil(BLOCK)
+}
+
+/// Splits bytes into a part of a block, whole blocks, and a part of a block. Any may be empty.
+fn split(offset: u64, length: u64) -> [Range<u64>; 3] {
+    let end = offset + length;
+    let whole_start = offset.next_multiple_of(BLOCK).min(end);
+    let whole_end = (end - end % BLOCK).max(whole_start);
+    [offset..whole_start, whole_start..whole_end, whole_end..end]
+}
+
+async fn write_blocks(store: &Store, session: &Session, block: u64, mut data: Bytes) -> Result<()> {
+    let most_bytes = store.transaction_blocks() * BLOCK_BYTES;
+    let commit =
+        |block, data| store.commit(Transaction::default().write(key(session, block), data), Some(session));
+    if data.len() <= most_bytes {
+        return commit(block, data).await;
+    }
+    let parts = (block..).step_by(most_bytes / BLOCK_BYTES).take(data.len().div_ceil(most_bytes));
+    let commits = parts.map(|block| commit(block, data.split_to(most_bytes.min(data.len()))));
+    join_all(commits).await.into_iter().collect()
+}
+
+/// Changes part of one block. The caller holds its lock alone.
+async fn patch(store: &Store, session: &Session, offset: u64, bytes: &[u8]) -> Result<()> {
+    if bytes.is_empty() {
+        return Ok(());
+    }
+    let key = key(session, offset / BLOCK);
+    let mut block = store.read(key, 1, session.moment).await?.concat();
+    block[(offset % BLOCK) as usize..][..bytes.len()].copy_from_slice(bytes);
+    let transaction = match block.iter().all(|byte| *byte == 0) {
+        true => Transaction::default().zero(key, 1).freeing_space(),
+        false => Transaction::default().write(key, block.into()),
+    };
+    store.commit(transaction, Some(session)).await
+}
+
+pub struct Write {
+    pub session: SessionId,
+    pub offset: u64,
+    pub data: Bytes,
+}
+
+impl Operation for Write {
+    type Reply = ();
+
+    async fn run(self, store: &Store) -> Result<()> {
+        let Self { offset, data, .. } = self;
+        let (session, length) = (store.sessions().get(self.session)?, data.len() as u64);
+        if length == 0 {
+            return Ok(());
+        }
+        let blocks = touched(offset, length);
+        let aligned = (offset | length).is_multiple_of(BLOCK);
+        let access = if aligned { Access::Shared } else { Access::Alone };
+        let _range = store.lock(key(&session, blocks.start)..key(&session, blocks.end), access).await;
+        if aligned {
+            return write_blocks(store, &session, blocks.start, data).await;
+        }
+        Box::pin(async {
+            let [head, whole, tail] = split(offset, length);
+            let part = |range: &Range<u64>| data.slice((range.start - offset) as usize..(range.end - offset) as usize);
+            let (first, last) = (part(&head), part(&tail));
+            let middle = async {
+                if whole.is_empty() { Ok(()) } else { write_blocks(store, &session, whole.start / BLOCK, part(&whole)).await }
+            };
+            let done = tokio::join!(biased; middle, patch(store, &session, head.start, &first), patch(store, &session, tail.start, &last));
+            done.0.and(done.1).and(done.2)
+        })
+        .await
+    }
+}
+
+pub struct Zero {
+    pub session: SessionId,
+    pub offset: u64,
+    pub length: u64,
+}
+
+impl Operation for Zero {
+    type Reply = ();
+
+    async fn run(self, store: &Store) -> Result<()> {
+        let Self { offset, length, .. } = self;
+        let (session, blocks) = (store.sessions().get(self.session)?, touched(offset, length));
+        let access = if (offset | length).is_multiple_of(BLOCK) { Access::Shared } else { Access::Alone };
+        let _range = store.lock(key(&session, blocks.start)..key(&session, blocks.end), access).await;
+        let [head, whole, tail] = split(offset, length);
+        // The whole blocks go first: in a full pool they make room for the parts.
+        if !whole.is_empty() {
+            let zero = Transaction::default()
+                .zero(key(&session, whole.start / BLOCK), (whole.end - whole.start) / BLOCK);
+            store.commit(zero.freeing_space(), Some(&session)).await?;
+        }
+        for part in [head, tail].into_iter().filter(|part| !part.is_empty()) {
+            Box::pin(patch(store, &session, part.start, &vec![0; (part.end - part.start) as usize])).await?;
+        }
+        Ok(())
+    }
+}
+
+pub struct Read {
+    pub session: SessionId,
+    pub offset: u64,
+    pub length: u64,
+}
+
+impl Operation for Read {
+    type Reply = Payload;
+
+    async fn run(self, store: &Store) -> Result<Payload> {
+        let (session, blocks) = (store.sessions().get(self.session)?, touched(self.offset, self.length));
+        if self.length == 0 {
+            return Ok(Payload::new());
+        }
+        let mut payload =
+            store.read(key(&session, blocks.start), blocks.end - blocks.start, session.moment).await?;
+        let last = payload.last_mut().expect("some block was read");
+        last.truncate(last.len() - (blocks.end * BLOCK - self.offset - self.length) as usize);
+        payload[0].advance((self.offset % BLOCK) as usize);
+        Ok(payload)
+    }
+}
+
+pub struct Extents {
+    pub session: SessionId,
+    pub offset: u64,
+    pub length: u64,
+}
+
+impl Operation for Extents {
+    type Reply = Vec<Extent>;
+
+    async fn run(self, store: &Store) -> Result<Vec<Extent>> {
+        let (session, blocks) = (store.sessions().get(self.session)?, touched(self.offset, self.length));
+        if self.length == 0 {
+            return Ok(vec![]);
+        }
+        let (mut block, mut extents) = (blocks.start, Vec::new());
+        for stretch in
+            store.map(key(&session, blocks.start), blocks.end - blocks.start, session.moment).await?
+        {
+            let start = (block * BLOCK).max(self.offset);
+            block += stretch.blocks;
+            extents.push(Extent {
+                length_bytes: (block * BLOCK).min(self.offset + self.length) - start,
+                hole: stretch.hole,
+            });
+        }
+        Ok(extents)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bytes_split_at_block_boundaries() {
+        assert_eq!(split(100, 50), [100..150, 150..150, 150..150]);
+        assert_eq!(split(0, 50), [0..0, 0..0, 0..50]);
+        assert_eq!(split(4000, 200), [4000..4096, 4096..4096, 4096..4200]);
+        assert_eq!(split(1, 12288), [1..4096, 4096..12288, 12288..12289]);
+    }
+}

@@ -1,0 +1,143 @@
+//! Finds volumes by name, wherever their stores are.
+
+use crate::attributes::{Attributes, VolumeInfo};
+use crate::rules::check_name;
+use std::rc::Rc;
+use varve_client::{Client, Operation};
+use varve_cluster::{Map, NameRecord, PoolId, StoreId, StoreRecord};
+use varve_io::{Error, Result, error};
+use varve_store::{Dataset, DatasetId, Moment, Snapshot, Store};
+
+/// A volume or a snapshot that a gateway may attach.
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub size_bytes: u64,
+    pub read_only: bool,
+    pub allow: Vec<String>,
+    /// The core that owns its store, and so serves it fastest.
+    pub core: usize,
+    pub(crate) store: StoreId,
+    pub(crate) dataset: DatasetId,
+    pub(crate) moment: Moment,
+}
+
+fn no_volume(name: &str) -> Error {
+    error!(NotFound, "there is no volume named {name}; see `varve volume list`")
+}
+
+pub(crate) fn named(store: &Store, name: &str) -> Result<Rc<Dataset>> {
+    store.check()?;
+    store.catalog().named(name).cloned().ok_or_else(|| no_volume(name))
+}
+
+pub(crate) fn snapshot_of<'a>(dataset: &'a Dataset, name: &str) -> Result<&'a Snapshot> {
+    check_name("snapshot", name)?;
+    let volume = &dataset.name;
+    dataset
+        .snapshot(name)
+        .ok_or_else(|| error!(NotFound, "there is no snapshot {volume}@{name}; see `varve snapshot list`"))
+}
+
+pub(crate) async fn store_of(client: &Client, name: &str) -> Result<StoreId> {
+    check_name("volume", name)?;
+    client.look_up(name).await?.ok_or_else(|| no_volume(name))
+}
+
+struct Find {
+    volume: String,
+    snapshot: Option<String>,
+    core: usize,
+}
+
+impl Operation for Find {
+    type Reply = Target;
+
+    async fn run(self, store: &Store) -> Result<Target> {
+        let dataset = named(store, &self.volume)?;
+        let Attributes { mut size_bytes, allow, .. } = Attributes::read(&dataset.attributes)?;
+        let mut moment = Moment::NOW;
+        if let Some(name) = &self.snapshot {
+            let snapshot = snapshot_of(&dataset, name)?;
+            (moment, size_bytes) =
+                (Moment(snapshot.generation), Attributes::read(&snapshot.attributes)?.size_bytes);
+        }
+        let read_only = moment != Moment::NOW;
+        Ok(Target {
+            size_bytes,
+            read_only,
+            allow,
+            core: self.core,
+            store: store.id(),
+            dataset: dataset.id(),
+            moment,
+        })
+    }
+}
+
+/// `name` is `VOLUME` or `VOLUME@SNAPSHOT`.
+pub async fn find(client: &Client, name: &str) -> Result<Target> {
+    let (volume, snapshot) =
+        name.split_once('@').map_or((name, None), |(volume, snapshot)| (volume, Some(snapshot)));
+    let store = store_of(client, volume).await?;
+    let core = client.cores().owner(store).unwrap_or_default();
+    client.call(store, Find { volume: volume.to_owned(), snapshot: snapshot.map(str::to_owned), core }).await
+}
+
+/// One volume of a store, or all of them.
+struct Describe(Option<String>);
+
+impl Operation for Describe {
+    type Reply = Vec<VolumeInfo>;
+
+    async fn run(self, store: &Store) -> Result<Self::Reply> {
+        store.check()?;
+        let asked = |dataset: &&Rc<Dataset>| self.0.as_ref().is_none_or(|name| *name == dataset.name);
+        store.catalog().all().filter(asked).map(|dataset| VolumeInfo::of(store, dataset)).collect()
+    }
+}
+
+async fn volumes_of(
+    client: &Client,
+    map: &Map,
+    store: &StoreRecord,
+    only: Option<&str>,
+) -> Result<Vec<VolumeInfo>> {
+    let mut volumes = match client.call(StoreId(store.id), Describe(only.map(str::to_owned))).await {
+        Ok(volumes) => volumes,
+        Err(_) => {
+            let names = client.records().list::<NameRecord>().await?.into_iter();
+            let names = names
+                .filter(|name| name.record.store == store.id && only.is_none_or(|only| only == name.name));
+            names.map(|name| VolumeInfo { name: name.name, ..VolumeInfo::default() }).collect()
+        }
+    };
+    for volume in &mut volumes {
+        volume.pool = map.pool(PoolId(store.pool)).map(|pool| pool.name.clone()).unwrap_or_default();
+        volume.tenant.clone_from(&store.tenant);
+    }
+    Ok(volumes)
+}
+
+async fn map(client: &Client) -> Result<Map> {
+    Ok(client.records().get::<Map>("").await?.map(|map| map.record).unwrap_or_default())
+}
+
+/// In order of name.
+pub async fn list(client: &Client) -> Result<Vec<VolumeInfo>> {
+    let (map, mut volumes) = (map(client).await?, Vec::new());
+    for store in client.records().list::<StoreRecord>().await? {
+        volumes.extend(volumes_of(client, &map, &store.record, None).await?);
+    }
+    volumes.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(volumes)
+}
+
+pub async fn describe(client: &Client, name: &str) -> Result<VolumeInfo> {
+    let id = store_of(client, name).await?;
+    let store =
+        client.records().get::<StoreRecord>(&id.0.to_string()).await?.ok_or_else(|| no_volume(name))?;
+    volumes_of(client, &map(client).await?, &store.record, Some(name))
+        .await?
+        .pop()
+        .ok_or_else(|| no_volume(name))
+}

@@ -1,0 +1,223 @@
+//! Creating and changing volumes. Each change is one transaction on the catalog, whatever the
+//! volume holds. Callers make one change at a time.
+
+use crate::attributes::Attributes;
+use crate::directory::{named, snapshot_of, store_of};
+use crate::rules::{self, MAX_CLONE_DEPTH, MAX_SNAPSHOTS, check_name, check_size};
+use varve_client::{Client, Operation};
+use varve_cluster::StoreId;
+use varve_io::{ErrorKind, Result, fail};
+use varve_store::{Action, Dataset, Moment, Parent, Session, Snapshot, Store, Transaction};
+
+#[derive(Clone, Debug)]
+pub enum Change {
+    Grow {
+        size_bytes: u64,
+    },
+    Rename {
+        to: String,
+    },
+    /// `force` ends the connections of its clients.
+    Delete {
+        with_snapshots: bool,
+        force: bool,
+    },
+    Allow {
+        networks: Vec<String>,
+    },
+    Snapshot {
+        name: String,
+        now_unix: u64,
+    },
+    DeleteSnapshot {
+        name: String,
+    },
+    RollBack {
+        snapshot: String,
+        force: bool,
+    },
+    Clone {
+        snapshot: String,
+        name: String,
+        now_unix: u64,
+    },
+}
+
+pub fn check_new(name: &str, size_bytes: u64) -> Result<()> {
+    check_name("volume", name)?;
+    check_size(size_bytes)
+}
+
+pub async fn create(
+    client: &Client,
+    store: StoreId,
+    name: &str,
+    size_bytes: u64,
+    now_unix: u64,
+) -> Result<()> {
+    check_new(name, size_bytes)?;
+    let create = Create { name: name.to_owned(), size_bytes, now_unix };
+    taking_name(client, store, name, create).await
+}
+
+pub async fn change(client: &Client, volume: &str, change: Change) -> Result<()> {
+    let store = store_of(client, volume).await?;
+    let apply = Apply { volume: volume.to_owned(), change: change.clone() };
+    match &change {
+        Change::Rename { to: name } | Change::Clone { name, .. } => {
+            check_name("volume", name)?;
+            taking_name(client, store, name, apply).await?;
+        }
+        _ => client.call(store, apply).await?,
+    }
+    if matches!(change, Change::Rename { .. } | Change::Delete { .. }) {
+        client.release_name(volume).await;
+    }
+    Ok(())
+}
+
+async fn taking_name(
+    client: &Client,
+    store: StoreId,
+    name: &str,
+    operation: impl Operation<Reply = ()>,
+) -> Result<()> {
+    client.reserve_name(name, store).await?;
+    let outcome = client.call(store, operation).await;
+    // After `Unavailable` the store may have taken the name after all.
+    if outcome.as_ref().is_err_and(|error| error.kind != ErrorKind::Unavailable) {
+        client.release_name(name).await;
+    }
+    outcome
+}
+
+struct Create {
+    name: String,
+    size_bytes: u64,
+    now_unix: u64,
+}
+
+impl Operation for Create {
+    type Reply = ();
+
+    async fn run(self, store: &Store) -> Result<()> {
+        let _catalog = store.lock_catalog().await;
+        let (size_bytes, created_unix) = (self.size_bytes, self.now_unix);
+        let attributes = Attributes { size_bytes, created_unix, origin: None, allow: rules::loopback_only() };
+        store.commit(new_volume(store, self.name, &attributes, None), None).await
+    }
+}
+
+fn new_volume(store: &Store, name: String, attributes: &Attributes, parent: Option<Parent>) -> Transaction {
+    let id = store.catalog().next_id();
+    Transaction::default().change(id, Action::Create(Dataset::new(id, name, attributes.bytes(), parent)))
+}
+
+struct Apply {
+    volume: String,
+    change: Change,
+}
+
+impl Operation for Apply {
+    type Reply = ();
+
+    async fn run(self, store: &Store) -> Result<()> {
+        let _catalog = store.lock_catalog().await;
+        let dataset = named(store, &self.volume)?;
+        store.commit(decide(store, &dataset, self.change)?, None).await
+    }
+}
+
+/// Fences the volume's sessions that `matches`. Their next request fails, and none can write late.
+fn evict(store: &Store, dataset: &Dataset, force: bool, matches: impl Fn(&Session) -> bool) -> Result<()> {
+    let sessions = store.sessions().matching(|session| session.dataset == dataset.id() && matches(session));
+    if !force && !sessions.is_empty() {
+        fail!(
+            Conflict,
+            "{} is in use by {} connection(s); disconnect them, or add --force",
+            dataset.name,
+            sessions.len()
+        );
+    }
+    sessions.into_iter().for_each(|session| store.sessions().fence(session));
+    Ok(())
+}
+
+fn decide(store: &Store, dataset: &Dataset, change: Change) -> Result<Transaction> {
+    let (id, volume, attributes) = (dataset.id(), &dataset.name, Attributes::read(&dataset.attributes)?);
+    let act = |action| Transaction::default().change(id, action);
+    Ok(match change {
+        Change::Grow { size_bytes } => {
+            check_size(size_bytes)?;
+            if size_bytes < attributes.size_bytes {
+                fail!(
+                    Invalid,
+                    "{volume} has {} bytes, and cannot shrink to {size_bytes}",
+                    attributes.size_bytes
+                );
+            }
+            act(Action::SetAttributes(Attributes { size_bytes, ..attributes }.bytes()))
+        }
+        Change::Rename { to } => act(Action::Rename(to)),
+        Change::Delete { with_snapshots, force } => {
+            if !with_snapshots && !dataset.snapshots.is_empty() {
+                fail!(
+                    Conflict,
+                    "{volume} has {} snapshot(s); delete them first, or add --snapshots",
+                    dataset.snapshots.len()
+                );
+            }
+            evict(store, dataset, force, |_| true)?;
+            act(Action::Delete(())).freeing_space()
+        }
+        // A full pool must not stop anyone from being shut out, and the record replaces another.
+        Change::Allow { networks } => act(Action::SetAttributes(
+            Attributes { allow: rules::networks(&networks)?, ..attributes }.bytes(),
+        ))
+        .freeing_space(),
+        Change::Snapshot { name, now_unix } => {
+            check_name("snapshot", &name)?;
+            if dataset.snapshot(&name).is_some() {
+                fail!(Conflict, "{volume}@{name} already exists; choose another name");
+            }
+            if dataset.snapshots.len() >= MAX_SNAPSHOTS {
+                fail!(Conflict, "{volume} has {MAX_SNAPSHOTS} snapshots, which is the limit; delete some");
+            }
+            let kept = Attributes {
+                size_bytes: attributes.size_bytes,
+                created_unix: now_unix,
+                ..Attributes::default()
+            };
+            act(Action::Snapshot(Snapshot { name, generation: 0, attributes: kept.bytes() }))
+        }
+        Change::DeleteSnapshot { name } => {
+            let generation = snapshot_of(dataset, &name)?.generation;
+            evict(store, dataset, true, |session| session.moment == Moment(generation))?;
+            act(Action::DropSnapshot(generation)).freeing_space()
+        }
+        Change::RollBack { snapshot, force } => {
+            let snapshot = snapshot_of(dataset, &snapshot)?;
+            let size_bytes = Attributes::read(&snapshot.attributes)?.size_bytes;
+            evict(store, dataset, force, |session| session.moment == Moment::NOW)?;
+            let resize = Action::SetAttributes(Attributes { size_bytes, ..attributes }.bytes());
+            act(Action::RollBack(snapshot.generation)).change(id, resize).freeing_space()
+        }
+        Change::Clone { snapshot, name, now_unix } => {
+            let snapshot = snapshot_of(dataset, &snapshot)?;
+            if store.catalog().lineage(id, Moment::NOW).count() > MAX_CLONE_DEPTH {
+                fail!(
+                    Conflict,
+                    "{volume} is a clone {MAX_CLONE_DEPTH} deep, which is the limit; copy it to a new volume"
+                );
+            }
+            let attributes = Attributes {
+                size_bytes: Attributes::read(&snapshot.attributes)?.size_bytes,
+                created_unix: now_unix,
+                origin: Some(format!("{volume}@{}", snapshot.name)),
+                allow: rules::loopback_only(),
+            };
+            let parent = Parent { store: store.id().0, dataset: id.0, generation: snapshot.generation };
+            new_volume(store, name, &attributes, Some(parent))
+        }
+    })
+}

@@ -26,6 +26,7 @@ mod socket;
 mod stall;
 mod tls;
 mod transmit;
+mod volumes;
 
 pub use config::{BindError, Config, Limits, MIN_MEMORY_BYTES, Tls};
 pub use export::{Backend, Device, Export, Exports, Extent, Failure, FailureKind, Payload};

@@ -126,7 +126,10 @@ impl Control {
         empty.iter().for_each(|drive| tracing::info!("drive {} is empty, and leaves the cluster", drive.id));
         let paths: Vec<_> = empty.iter().map(|drive| path_of(drive)).collect();
         crate::control::lock(&self.strays).retain(|stray| !paths.contains(&stray.path));
-        self.change_map(|map| Ok(map.drives.retain(|drive| empty.iter().all(|gone| gone.id != drive.id))))
-            .await
+        let remove = |map: &mut Map| {
+            map.drives.retain(|drive| empty.iter().all(|gone| gone.id != drive.id));
+            Ok(())
+        };
+        self.change_map(remove).await
     }
 }

@@ -1,1 +1,18 @@
 //! The admin HTTP API, health and schedules.
+//!
+//! Nothing here is on the data path, and nothing here stores state: the node owns the facts, and
+//! this crate serves them, explains them and acts on them at set times.
+
+mod error;
+mod guard;
+pub mod health;
+mod routes;
+mod schedule;
+mod server;
+mod token;
+pub mod wire;
+pub mod words;
+
+pub use schedule::scrub_on_schedule;
+pub use server::{Config, Server, VolumeUris};
+pub use token::Token;

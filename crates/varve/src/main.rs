@@ -1,1 +1,51 @@
-fn main() {}
+//! The `varve` command: `up` runs a node, and the other commands talk to its admin API.
+
+mod args;
+mod cli;
+mod client;
+mod commands;
+mod directory;
+mod error;
+mod gateways;
+mod output;
+mod settings;
+
+use clap::Parser;
+use error::{Context, Error};
+use output::Output;
+use std::process::ExitCode;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const USAGE_ERROR: u8 = 2;
+
+fn main() -> ExitCode {
+    let cli = match cli::Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(help) if !help.use_stderr() => help.exit(),
+        Err(error) => {
+            let message = error.to_string();
+            message.lines().for_each(output::note);
+            let json = std::env::args_os().any(|argument| argument == "--json");
+            Output { json }.failure(&Error::invalid(message.trim_end()));
+            return ExitCode::from(USAGE_ERROR);
+        }
+    };
+    let output = Output { json: cli.json };
+    run(cli, output).unwrap_or_else(|error| {
+        output::note(&format!("error: {}", error.message));
+        output.failure(&error);
+        ExitCode::FAILURE
+    })
+}
+
+fn run(cli: cli::Cli, output: Output) -> error::Result<ExitCode> {
+    let directory = directory::Directory::locate(cli.dir)?;
+    // The node's cores have runtimes of their own; this one carries only commands and the admin API.
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start")?;
+    let result = runtime.block_on(commands::run(cli.command, &directory, output));
+    runtime.shutdown_background();
+    result
+}

@@ -1,0 +1,81 @@
+//! Accepts admin connections. All that an unauthenticated peer can hold is bounded in size and time.
+
+use crate::guard::{self, Guard, MAX_OPERATIONS};
+use crate::routes::{self, Api};
+use crate::token::Token;
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio::task::{JoinHandle, JoinSet};
+use varve_node::Node;
+
+/// Further connections wait in the kernel's backlog.
+const MAX_CONNECTIONS: usize = 256;
+const MAX_HEADER_BYTES: usize = 16 << 10;
+/// Also how long an idle connection is kept.
+const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
+const ACCEPT_RETRY: Duration = Duration::from_millis(200);
+const STOP_GRACE: Duration = Duration::from_secs(5);
+
+/// Gives the URIs of `VOLUME` or `VOLUME@SNAPSHOT`. Only the binary knows which gateways run.
+pub type VolumeUris = Box<dyn Fn(&str) -> Vec<String> + Send + Sync>;
+
+pub struct Config {
+    pub token: Token,
+    pub volume_uris: VolumeUris,
+    /// Reported in the status; [`crate::scrub_on_schedule`] keeps to it.
+    pub scrub_every: Option<Duration>,
+}
+
+pub struct Server {
+    acceptor: JoinHandle<()>,
+    operations: Arc<Semaphore>,
+}
+
+impl Server {
+    /// Serves on the current tokio runtime.
+    pub fn start(listener: TcpListener, node: Node, config: Config) -> Server {
+        let operations = Arc::new(Semaphore::new(MAX_OPERATIONS as usize));
+        let guard = Guard { token: config.token, operations: operations.clone() };
+        let router = routes::router(Api::new(node, config.volume_uris, config.scrub_every))
+            .layer(axum::middleware::from_fn_with_state(guard, guard::admit));
+        Server { acceptor: tokio::spawn(accept(listener, router)), operations }
+    }
+
+    /// Takes no more requests, and gives those in hand a few seconds to end. One that takes longer,
+    /// such as zeroing a drive, is left as a crash would leave it, which the node is built to bear.
+    pub async fn stop(self) {
+        let idle = tokio::time::timeout(STOP_GRACE, self.operations.acquire_many(MAX_OPERATIONS)).await;
+        if idle.is_err() {
+            tracing::warn!("stopping with admin requests unfinished");
+        }
+        self.operations.close();
+        self.acceptor.abort();
+    }
+}
+
+async fn accept(listener: TcpListener, router: Router) {
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(MAX_HEADER_BYTES);
+    let mut connections = JoinSet::new();
+    loop {
+        tokio::select! {
+            Some(_) = connections.join_next() => {}
+            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
+                Ok((stream, _)) => {
+                    let service = TowerToHyperService::new(router.clone());
+                    connections.spawn(http.serve_connection(TokioIo::new(stream), service));
+                }
+                Err(error) => {
+                    tracing::warn!("cannot accept an admin connection: {error}");
+                    tokio::time::sleep(ACCEPT_RETRY).await;
+                }
+            },
+        }
+    }
+}

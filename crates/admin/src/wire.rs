@@ -1,0 +1,160 @@
+//! The JSON bodies of `/api/v1`, shared with the command line. `docs/api.md` describes them.
+//!
+//! A field may be added, but never renamed, removed or given a new meaning. Requests refuse fields
+//! that they do not know, so that a misspelt option is never silently dropped.
+
+use crate::health::Health;
+use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
+use varve_node::{
+    DriveClass, DriveReport, DriveSpec, FailureDomain, PoolReport, Report, SnapshotInfo, VolumeInfo,
+};
+
+pub const PREFIX: &str = "/api/v1";
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Failure {
+    pub error: FailureDetail,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct FailureDetail {
+    /// For programs. The message, which is for people, may change.
+    pub code: String,
+    pub message: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub version: String,
+    pub health: Health,
+    /// `None` when scheduled scrubs are off.
+    pub scrub_every_seconds: Option<u64>,
+    #[serde(flatten)]
+    pub report: Report,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Deleted {
+    pub deleted: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Pools {
+    pub pools: Vec<PoolReport>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NewPool {
+    pub name: String,
+    pub protect: String,
+    pub min: Option<u32>,
+    pub failure_domain: Option<FailureDomain>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Volume {
+    #[serde(flatten)]
+    pub info: VolumeInfo,
+    /// One for each way in which clients can reach it.
+    pub uris: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Volumes {
+    pub volumes: Vec<Volume>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NewVolume {
+    pub name: String,
+    pub size_bytes: u64,
+    pub pool: Option<String>,
+    pub tenant: Option<String>,
+}
+
+/// The body of a request that needs only a name: a rename, a new snapshot or a new clone.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NewName {
+    pub name: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Grow {
+    pub size_bytes: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Allow {
+    pub allow: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rollback {
+    pub snapshot: String,
+    #[serde(default)]
+    pub force: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub dataset: String,
+    #[serde(flatten)]
+    pub info: SnapshotInfo,
+    pub uris: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Snapshots {
+    pub snapshots: Vec<Snapshot>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Drives {
+    pub drives: Vec<DriveReport>,
+    /// Drives on their way in. A new file is zeroed first, which takes a while.
+    pub preparing: Vec<Preparing>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Preparing {
+    pub path: PathBuf,
+    pub done_bytes: u64,
+    pub total_bytes: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NewDrive {
+    pub path: PathBuf,
+    pub size_bytes: Option<u64>,
+    pub class: Option<DriveClass>,
+    #[serde(default)]
+    pub wipe: bool,
+    #[serde(default)]
+    pub sparse: bool,
+}
+
+impl From<NewDrive> for DriveSpec {
+    fn from(NewDrive { path, size_bytes, class, wipe, sparse }: NewDrive) -> DriveSpec {
+        DriveSpec { path, size_bytes, class, wipe, sparse }
+    }
+}
+
+/// The answer to starting or cancelling a drain. An empty drive may be gone by the time it is read.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Drain {
+    pub id: u32,
+    pub draining: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ScrubStarted {
+    pub run: u64,
+}

@@ -1,0 +1,81 @@
+//! The top of the command line. Each command declares its own arguments in `commands`.
+
+use crate::commands::{drive, pool, recover, scrub, snapshot, up, volume};
+use clap::{Parser, Subcommand};
+use std::path::PathBuf;
+
+/// Varve keeps thin, replicated, checksummed volumes on a machine's drives and serves them over NBD.
+#[derive(Parser)]
+#[command(
+    version,
+    max_term_width = 110,
+    after_help = "\
+Examples:
+  varve up --volume demo:10G
+  varve snapshot create demo@monday
+  varve status"
+)]
+pub struct Cli {
+    /// The node's directory [default: $XDG_DATA_HOME/varve, or ~/.local/share/varve]
+    #[arg(long, global = true, env = "VARVE_DIR", hide_env_values = true, help_heading = "Global options")]
+    pub dir: Option<PathBuf>,
+    /// Print the result as JSON
+    #[arg(long, global = true, help_heading = "Global options")]
+    pub json: bool,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a node in the foreground
+    Up(Box<up::Up>),
+    /// Say what is wrong and what to do; exit 0 only while all data is fully protected
+    #[command(after_help = "Examples:\n  varve status\n  varve status --json")]
+    Status,
+    /// Manage pools, which say how many copies their volumes keep
+    #[command(subcommand)]
+    Pool(pool::Command),
+    /// Manage volumes
+    #[command(subcommand)]
+    Volume(volume::Command),
+    /// Manage snapshots
+    #[command(subcommand)]
+    Snapshot(snapshot::Command),
+    /// Make a writable volume from a snapshot, without copying its data
+    Clone(snapshot::NewClone),
+    /// Manage drives
+    #[command(subcommand)]
+    Drive(drive::Command),
+    /// Check every copy of all data, and repair what is damaged
+    Scrub(scrub::Scrub),
+    /// Rebuild a lost node directory from the drives
+    Recover(recover::Recover),
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use clap::CommandFactory;
+
+    fn check_examples(command: &clap::Command) {
+        let name = command.get_name();
+        let help = command.get_after_help().unwrap_or_else(|| panic!("`{name}` has no examples")).to_string();
+        let examples: Vec<_> = help.lines().filter(|line| line.starts_with("  varve ")).collect();
+        assert!(!examples.is_empty(), "`{name}` has no examples");
+        for example in examples {
+            let words = example.split_whitespace();
+            assert!(words.clone().any(|word| word == name), "`{example}` is no example of `{name}`");
+            if let Err(error) = Cli::try_parse_from(words) {
+                panic!("`{example}`: {error}");
+            }
+        }
+        command.get_subcommands().for_each(check_examples);
+    }
+
+    #[test]
+    fn every_command_has_examples_that_parse() {
+        Cli::command().debug_assert();
+        check_examples(&Cli::command());
+    }
+}

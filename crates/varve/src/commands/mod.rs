@@ -1,0 +1,37 @@
+//! One module for each command: its arguments, its work, and what it prints.
+
+pub mod drive;
+pub mod pool;
+pub mod recover;
+pub mod scrub;
+pub mod snapshot;
+mod status;
+pub mod up;
+pub mod volume;
+
+use crate::cli::Command;
+use crate::client::Client;
+use crate::directory::Directory;
+use crate::error::Result;
+use crate::output::Output;
+use std::process::ExitCode;
+
+pub async fn run(command: Command, directory: &Directory, output: Output) -> Result<ExitCode> {
+    let connect = Client::connect(directory);
+    match command {
+        Command::Up(up) => up.run(directory, output).await?,
+        Command::Recover(recover) => recover.run(directory, output).await?,
+        Command::Pool(command) => command.run(connect.await?, output).await?,
+        Command::Volume(command) => command.run(connect.await?, output).await?,
+        Command::Snapshot(command) => command.run(connect.await?, output).await?,
+        Command::Clone(clone) => clone.run(connect.await?, output).await?,
+        Command::Drive(command) => command.run(connect.await?, output).await?,
+        Command::Status => return status::run(connect.await?, output).await,
+        Command::Scrub(scrub) => return scrub.run(connect.await?, output).await,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn exit_code(success: bool) -> ExitCode {
+    if success { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}

@@ -1,0 +1,216 @@
+//! What `varve up` remembers from one start to the next. The node itself remembers its drives.
+
+use crate::args::{self, Optional, or_word, size};
+use crate::directory::Versioned;
+use crate::error::{Error, Result};
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use std::net::{IpAddr, Ipv4Addr};
+use std::num::NonZeroU64;
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// `None` is `off`, or the node's own choice for `cores` and `index_cache_bytes`.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// The directory checks and writes it; here it only has to be a known field.
+    #[serde(skip_serializing)]
+    version: IgnoredAny,
+    pub listen: IpAddr,
+    pub memory_bytes: u64,
+    pub cores: Option<usize>,
+    pub index_cache_bytes: Option<u64>,
+    pub admin_port: Option<u16>,
+    pub nbd_port: Option<u16>,
+    pub nbd_socket: Option<PathBuf>,
+    pub nbd_tls: TlsMode,
+    pub nbd_tls_cert: Option<PathBuf>,
+    pub nbd_tls_key: Option<PathBuf>,
+    pub nbd_tls_client_ca: Option<PathBuf>,
+    pub scrub_every_seconds: Option<NonZeroU64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum TlsMode {
+    Required,
+    Optional,
+    Off,
+}
+
+impl Default for Settings {
+    fn default() -> Settings {
+        Settings {
+            version: IgnoredAny,
+            listen: Ipv4Addr::LOCALHOST.into(),
+            memory_bytes: 1 << 30,
+            cores: None,
+            index_cache_bytes: None,
+            admin_port: Some(9400),
+            nbd_port: Some(10809),
+            nbd_socket: None,
+            nbd_tls: TlsMode::Off,
+            nbd_tls_cert: None,
+            nbd_tls_key: None,
+            nbd_tls_client_ca: None,
+            scrub_every_seconds: NonZeroU64::new(7 * 86_400),
+        }
+    }
+}
+
+impl Versioned for Settings {
+    const FILE: &str = "settings.json";
+    const VERSION: u64 = 1;
+}
+
+impl Settings {
+    pub fn scrub_every(&self) -> Option<Duration> {
+        self.scrub_every_seconds.map(|seconds| Duration::from_secs(seconds.get()))
+    }
+
+    /// Refuses settings under which the user would expect a check that does not happen.
+    pub fn nbd_tls(&self) -> Result<Option<varve_nbd::Tls>> {
+        let client_ca = self.nbd_tls_client_ca.clone();
+        match (self.nbd_tls, self.nbd_tls_cert.clone().zip(self.nbd_tls_key.clone())) {
+            (TlsMode::Off, _) => Ok(None),
+            (_, None) => Err(Error::invalid("TLS for NBD needs both --nbd-tls-cert and --nbd-tls-key")),
+            (TlsMode::Optional, _) if client_ca.is_some() => Err(Error::invalid(
+                "client certificates cannot be checked while TLS is optional; \
+                 give --nbd-tls required, or --nbd-tls-client-ca off",
+            )),
+            (mode, Some((certificate, key))) => {
+                Ok(Some(varve_nbd::Tls { certificate, key, client_ca, required: mode == TlsMode::Required }))
+            }
+        }
+    }
+}
+
+/// The flags that change a setting. One that is absent keeps what was remembered.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Settings, remembered for later starts")]
+pub struct Flags {
+    /// The address that NBD and the admin API bind to [default: 127.0.0.1]
+    #[arg(long, value_name = "IP")]
+    listen: Option<IpAddr>,
+    /// The budget for all caches and buffers [default: 1G]
+    #[arg(long, value_name = "SIZE", num_args = 1..=2, action = clap::ArgAction::Set)]
+    memory: Option<Vec<String>>,
+    /// How many cores to use [default: all]
+    #[arg(long, value_name = "N|all", value_parser = or_word("all", args::positive))]
+    cores: Option<Optional<usize>>,
+    /// The part of --memory that caches the index, or `auto` [default: auto]
+    #[arg(long, value_name = "SIZE", num_args = 1..=2, action = clap::ArgAction::Set)]
+    index_cache: Option<Vec<String>>,
+    /// 0 takes any free port. With `off`, no other command can reach the node [default: 9400]
+    #[arg(long, value_name = "PORT|off", value_parser = or_word("off", args::port))]
+    admin_port: Option<Optional<u16>>,
+    /// 0 takes any free port [default: 10809]
+    #[arg(long, value_name = "PORT|off", value_parser = or_word("off", args::port))]
+    nbd_port: Option<Optional<u16>>,
+    /// Serve NBD on a Unix socket too [default: off]
+    #[arg(long, value_name = "PATH|off", value_parser = or_word("off", args::path))]
+    nbd_socket: Option<Optional<PathBuf>>,
+    /// Whether NBD clients on TCP use TLS [default: required, once a certificate is given]
+    #[arg(long, value_name = "MODE")]
+    nbd_tls: Option<TlsMode>,
+    /// The server's certificate chain, as PEM
+    #[arg(long, value_name = "FILE", value_parser = args::path)]
+    nbd_tls_cert: Option<PathBuf>,
+    /// The server's private key, as PEM
+    #[arg(long, value_name = "FILE", value_parser = args::path)]
+    nbd_tls_key: Option<PathBuf>,
+    /// Admit only clients with a certificate that this authority signed [default: off]
+    #[arg(long, value_name = "FILE|off", value_parser = or_word("off", args::path))]
+    nbd_tls_client_ca: Option<Optional<PathBuf>>,
+    /// The time from the end of one scrub to the next, such as 12h or 30d [default: 7d]
+    #[arg(long, value_name = "INTERVAL|off", value_parser = or_word("off", args::interval))]
+    scrub_every: Option<Optional<Duration>>,
+}
+
+impl Flags {
+    pub fn apply(self, old: Settings) -> Result<Settings> {
+        fn or_old<T>(flag: Option<Optional<T>>, old: Option<T>) -> Option<T> {
+            flag.map_or(old, |Optional(new)| new)
+        }
+        let index_cache = self.index_cache.map(|words| or_word("auto", size::parse)(&words.join(" ")));
+        let scrub_every = or_old(self.scrub_every, old.scrub_every());
+        let asks_for_tls = self.nbd_tls_cert.is_some()
+            || self.nbd_tls_key.is_some()
+            || matches!(self.nbd_tls_client_ca, Some(Optional(Some(_))));
+        let implied_tls =
+            if asks_for_tls && old.nbd_tls == TlsMode::Off { TlsMode::Required } else { old.nbd_tls };
+        Ok(Settings {
+            version: IgnoredAny,
+            listen: self.listen.unwrap_or(old.listen),
+            memory_bytes: self.memory.map_or(Ok(old.memory_bytes), |words| size::parse_words(&words))?,
+            cores: or_old(self.cores, old.cores),
+            index_cache_bytes: or_old(
+                index_cache.transpose().map_err(Error::invalid)?,
+                old.index_cache_bytes,
+            ),
+            admin_port: or_old(self.admin_port, old.admin_port),
+            nbd_port: or_old(self.nbd_port, old.nbd_port),
+            nbd_socket: or_old(self.nbd_socket, old.nbd_socket),
+            nbd_tls: self.nbd_tls.unwrap_or(implied_tls),
+            nbd_tls_cert: self.nbd_tls_cert.or(old.nbd_tls_cert),
+            nbd_tls_key: self.nbd_tls_key.or(old.nbd_tls_key),
+            nbd_tls_client_ca: or_old(self.nbd_tls_client_ca, old.nbd_tls_client_ca),
+            scrub_every_seconds: scrub_every.and_then(|every| NonZeroU64::new(every.as_secs())),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::directory::Directory;
+    use clap::{Args, FromArgMatches};
+
+    /// The settings after one start for each line of flags.
+    fn after(starts: &[&str]) -> Settings {
+        let scratch = tempfile::tempdir().unwrap();
+        let directory = Directory::locate(Some(scratch.path().to_owned())).unwrap();
+        for line in starts {
+            let command = Flags::augment_args(clap::Command::new("up")).no_binary_name(true);
+            let flags = Flags::from_arg_matches(&command.get_matches_from(line.split_whitespace())).unwrap();
+            let settings = flags.apply(directory.read().unwrap().unwrap_or_default()).unwrap();
+            directory.lock().unwrap().write(&settings).unwrap();
+        }
+        directory.read().unwrap().unwrap()
+    }
+
+    #[test]
+    fn flags_are_remembered_until_changed() {
+        let settings = after(&["--memory 2 GB --nbd-port off --scrub-every off --cores 4", "--cores 2", ""]);
+        let expected = Settings {
+            memory_bytes: 2 << 30,
+            nbd_port: None,
+            scrub_every_seconds: None,
+            cores: Some(2),
+            ..Settings::default()
+        };
+        assert_eq!(settings, expected);
+    }
+
+    #[test]
+    fn a_word_returns_a_setting_to_its_default() {
+        let starts =
+            ["--cores 1 --index-cache 8M --nbd-socket s", "--cores all --index-cache auto --nbd-socket off"];
+        assert_eq!(after(&starts), Settings::default());
+    }
+
+    #[test]
+    fn tls_is_never_weaker_than_asked() {
+        let pair = "--nbd-tls-cert c --nbd-tls-key k";
+        let tls = |starts: &[&str]| after(starts).nbd_tls();
+        assert!(tls(&[pair]).unwrap().unwrap().required);
+        assert!(!tls(&[pair, "--nbd-tls optional"]).unwrap().unwrap().required);
+        assert!(tls(&[pair, "--nbd-tls off"]).unwrap().is_none());
+        assert!(tls(&[pair, "--nbd-tls-client-ca a", pair]).unwrap().unwrap().client_ca.is_some());
+        for half in ["--nbd-tls required", "--nbd-tls-cert c", "--nbd-tls-key k", "--nbd-tls-client-ca a"] {
+            assert!(tls(&[half]).is_err(), "{half}");
+        }
+        assert!(tls(&[pair, "--nbd-tls optional --nbd-tls-client-ca a"]).is_err());
+    }
+}

@@ -7,7 +7,7 @@ use crate::output::{self, Bar, Output, POLL_INTERVAL};
 use std::path::Path;
 use std::time::{Duration, Instant};
 use varve_admin::wire;
-use varve_admin::words::bytes;
+use varve_admin::words::{bytes, count};
 use varve_node::{DriveReport, DriveSpec, DriveState, PoolReport};
 
 /// A wait ends when a drive has shed nothing for this long, and the node knows of a reason.
@@ -149,7 +149,14 @@ async fn take_in(client: &mut Client, route: &str, spec: DriveSpec) -> Result<Dr
 }
 
 async fn drain(mut client: Client, drive: &DriveReport, wait: bool, output: Output) -> Result<()> {
+    let before: wire::Pools = client.get("/pools").await?;
     let started: wire::Drain = client.put(&format!("/drives/{}/drain", drive.id), &()).await?;
+    for pool in client.get::<wire::Pools>("/pools").await?.pools {
+        if before.pools.iter().any(|old| old.name == pool.name && old.copies > pool.copies) {
+            let copies = count(pool.copies, "copy");
+            output::note(&format!("warning: pool {} keeps only {copies} until a drive is added", pool.name));
+        }
+    }
     let news = follow_drain(&mut client, drive, wait).await?;
     output.show(&wire::Drain { draining: !wait, ..started }, [news])
 }
@@ -163,6 +170,7 @@ async fn follow_drain(client: &mut Client, drive: &DriveReport, wait: bool) -> R
     let bar = Bar::new("Draining");
     let (mut held_bytes, mut since) = (drive.held_bytes, Instant::now());
     loop {
+        bar.set(drive.held_bytes.saturating_sub(held_bytes), drive.held_bytes);
         let report = client.get::<wire::Status>("/status").await?.report;
         let Some(now) = report.drives.iter().find(|other| other.id == id) else {
             return Ok(format!("Drive {id} ({path}) is empty and has left the node."));
@@ -175,11 +183,9 @@ async fn follow_drain(client: &mut Client, drive: &DriveReport, wait: bool) -> R
         }
         if since.elapsed() > STUCK_AFTER && report.pools.iter().any(cannot_move_data) {
             return Err(Error::unavailable(format!(
-                "drive {id} still holds {}, which cannot move now; `varve status` says why. The drain stays in force",
-                bytes(held_bytes)
+                "the data on drive {id} cannot move now; `varve status` says why. The drain stays in force"
             )));
         }
-        bar.set(drive.held_bytes.saturating_sub(held_bytes), drive.held_bytes);
         tokio::time::sleep(POLL_INTERVAL).await;
     }
 }

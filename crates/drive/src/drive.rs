@@ -66,6 +66,7 @@ pub struct Drive {
     free_bytes: AtomicU64,
     read_errors: AtomicU32,
     probing: AtomicBool,
+    suspect: AtomicBool,
     pub usage: Usage,
 }
 
@@ -100,6 +101,7 @@ impl Drive {
             gauge: Gauge::default(),
             read_errors: 0.into(),
             probing: false.into(),
+            suspect: false.into(),
             usage: Usage::default(),
         }))
     }
@@ -249,6 +251,23 @@ impl Drive {
         }
     }
 
+    /// Notices a drive that has gone, hung or been overwritten while nothing uses it.
+    pub async fn feel_pulse(self: &Arc<Self>) {
+        let drive = self.clone();
+        let pulse = async move {
+            let mended = drive.label.mend(&*drive.disk).await.map_err(|error| drive.fail(&error))?;
+            drive.suspect.fetch_or(mended, Relaxed);
+            Ok(())
+        };
+        // The outcome is in the drive's health.
+        let _ = self.start(pulse).await;
+    }
+
+    /// Whether its label has been found damaged since the last call. The rest may be as well.
+    pub fn take_suspicion(&self) -> bool {
+        self.suspect.swap(false, Relaxed)
+    }
+
     /// Writes the label and the table afresh. If that works, a drive that was down is up again.
     pub async fn refresh(self: &Arc<Self>) -> Result<()> {
         let hung = self.health() == Health::Stalled && self.ledger().writing(|_| true);
@@ -260,7 +279,10 @@ impl Drive {
             drive.log.lock().await.end_generation();
             let ticket = drive.ledger().next_ticket();
             let outcome = match drive.label.mend(&*drive.disk).await {
-                Ok(()) => drive.sync(ticket).await,
+                Ok(mended) => {
+                    drive.suspect.fetch_or(mended && drive.health() != Health::Up, Relaxed);
+                    drive.sync(ticket).await
+                }
                 Err(error) => Err(drive.fail(&error)),
             };
             drive.probing.store(false, Relaxed);

@@ -89,14 +89,17 @@ impl Label {
         disk.write(Span::one(0, head.len()), head.freeze()).await
     }
 
-    /// Writes again each copy that is damaged.
-    pub(crate) async fn mend(&self, disk: &dyn Disk) -> io::Result<()> {
+    /// Writes again each copy that is damaged, and returns whether there was one.
+    pub(crate) async fn mend(&self, disk: &dyn Disk) -> io::Result<bool> {
+        disk.check_attached().await?;
+        let mut mended = false;
         for offset in [0, SECTOR] {
             if !disk.read(Span::one(offset, SECTOR_BYTES)).await.is_ok_and(|found| found == self.sector()) {
                 disk.write(Span::one(offset, SECTOR_BYTES), self.sector()).await?;
+                mended = true;
             }
         }
-        Ok(())
+        Ok(mended)
     }
 }
 

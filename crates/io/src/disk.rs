@@ -40,6 +40,11 @@ pub trait Disk: Send + Sync {
     /// Makes durable all that can be read, such as writes that a killed process left in a cache.
     fn flush(&self) -> LocalFuture<'_, io::Result<()>>;
 
+    /// Fails if the disk would not be found again after a restart, as when its file is deleted.
+    fn check_attached(&self) -> LocalFuture<'_, io::Result<()>> {
+        Box::pin(async { Ok(()) })
+    }
+
     /// Tells the device that the span's contents are no longer needed. Only a hint.
     fn discard(&self, span: Span) -> LocalFuture<'_, ()>;
 }

@@ -185,6 +185,17 @@ impl Disk for FileDisk {
         Box::pin(blocking(move || file.sync_data()))
     }
 
+    fn check_attached(&self) -> LocalFuture<'_, io::Result<()>> {
+        let (file, size_bytes) = (self.file.clone(), self.size_bytes);
+        Box::pin(blocking(move || match file.metadata()? {
+            meta if meta.is_file() && meta.nlink() == 0 => Err(io::Error::other("its file has been deleted")),
+            meta if meta.is_file() && meta.len() < size_bytes => {
+                Err(io::Error::other("its file has been cut short"))
+            }
+            _ => Ok(()),
+        }))
+    }
+
     fn discard(&self, span: Span) -> LocalFuture<'_, ()> {
         Box::pin(async move {
             if !self.block_device && !self.sparse {

@@ -77,8 +77,14 @@ impl Control {
         let sum = |figure: fn(&Health) -> u64| healths(own()).map(figure).sum::<u64>();
         let (shape, domains_up) = (inventory.shape(pool), inventory.domains_up(pool));
         let fewest = healths(own()).filter_map(|health| health.fewest_copies).fold(shape.width, u32::min);
-        let (room_bytes, dead_bytes) =
-            (inventory.room_bytes(pool, Reserve::Write), sum(|health| health.dead_bytes));
+        let room_bytes = inventory.room_bytes(pool, Reserve::Write);
+        // Pools share drives, so the dead space of any of them can become room in this one.
+        let raw_dead = |store: &Observed| {
+            Some(store.health.as_ref()?.dead_bytes * u64::from(inventory.map.pool(store.pool)?.copies))
+        };
+        let dead_bytes = stores.iter().filter_map(raw_dead).sum::<u64>() / u64::from(pool.copies);
+        let spent = dead_bytes < shape.segment_bytes || healths(own()).any(|health| health.refusing);
+        let full = domains_up > 0 && room_bytes < shape.segment_bytes && spent;
         let reason = |store: &Observed| {
             lock(&self.offline).get(&store.id).cloned().unwrap_or(format!("{} is opening", store.id))
         };
@@ -92,10 +98,8 @@ impl Control {
             failures_survived: fewest.saturating_sub(1),
             nominal_bytes: shape.nominal_bytes,
             stored_bytes: sum(|health| health.stored_bytes),
-            available_bytes: room_bytes + dead_bytes,
-            full: domains_up > 0
-                && room_bytes < shape.segment_bytes
-                && healths(stores).all(|health| health.dead_bytes < shape.segment_bytes),
+            available_bytes: if full { 0 } else { room_bytes + dead_bytes },
+            full,
             degraded_bytes: sum(|health| health.degraded_bytes),
             stuck_bytes: sum(|health| health.stuck_bytes),
             misplaced_bytes: sum(|health| health.misplaced_bytes),

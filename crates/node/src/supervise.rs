@@ -19,6 +19,8 @@ const GRACE: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 /// Missing drives and offline stores are looked for this often, at first.
 const SEARCH_PAUSE: Duration = Duration::from_secs(5);
+/// How often a working drive is checked. No less than a stall takes, so checks never pile up.
+const PULSE: Duration = varve_drive::STALL_AFTER;
 /// This many damaged pieces on one drive suggest more, and start a scrub.
 const SUSPICIOUS_READS: u64 = 3;
 
@@ -78,6 +80,14 @@ impl Supervisor {
             if let Some(drive) = inventory.up(id) {
                 watch.down_since = None;
                 watch.pause = if watch.last_down.elapsed() > LONGEST_PAUSE { TICK } else { watch.pause };
+                if now >= watch.next_try {
+                    watch.next_try = now + PULSE;
+                    let drive = drive.clone();
+                    tokio::task::spawn_local(async move { drive.feel_pulse().await });
+                }
+                if drive.take_suspicion() {
+                    self.control.scrubber.request();
+                }
                 let bad_reads = drive.usage.bad_reads.load(Ordering::Relaxed);
                 if self.control.scrubber.is_busy() {
                     watch.bad_reads = bad_reads;

@@ -10,6 +10,9 @@ use varve_placement::{choose, group_of, rank};
 
 /// Segments are placed before they grow, so a drive this many segments from its reserve is tight.
 const TIGHT_SEGMENTS: u64 = 4;
+/// A protected segment moves to where placement wants it only if that drive is emptier by this
+/// share. Segments that were placed by free space are as well off where they are.
+const BALANCE_MARGIN: f64 = 0.02;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Assessment {
@@ -91,11 +94,16 @@ impl Inventory {
             urgent = false;
             let ranked = rank(&self.map, pool, group_of(pool, store, layout.number));
             let ideal = choose(ranked.into_iter().filter(|drive| drive.wanted()), level, pool.copies);
-            // Twice the margin of a new segment, or the two would push data back and forth.
-            let roomy =
-                |drive| self.spare_bytes(drive, Reserve::Write) >= 2 * TIGHT_SEGMENTS * self.segment_bytes();
+            let fill = |id: &DriveId| {
+                self.map
+                    .drive(*id)
+                    .map_or(1.0, |drive| 1.0 - self.free_bytes(drive) as f64 / drive.size_bytes as f64)
+            };
+            let leaving = staying.iter().filter(|id| !ideal.contains(id)).map(fill).fold(0.0, f64::max);
             let takes = |id: &DriveId| {
-                self.up(*id).is_some() && (staying.contains(id) || self.map.drive(*id).is_some_and(roomy))
+                let roomy =
+                    self.map.drive(*id).is_some_and(|drive| self.is_up(drive) && !self.is_tight(drive));
+                staying.contains(id) || (roomy && fill(id) + BALANCE_MARGIN < leaving)
             };
             if copies == pool.copies && ideal.iter().all(takes) {
                 target = ideal;

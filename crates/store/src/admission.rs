@@ -30,6 +30,7 @@ pub struct Admission {
     pub starved: Cell<usize>,
     /// How often upkeep has run out of things to free.
     pub exhaustions: Cell<u64>,
+    pub refusing: Cell<bool>,
     pub unwritable_since: Cell<Option<Instant>>,
 }
 
@@ -82,6 +83,7 @@ impl Owner {
         let room_bytes = self.pool().room_bytes(transaction.reserve());
         let left = room_bytes.checked_sub(queued_bytes + bytes).ok_or(Obstacle::Space)?;
         if transaction.reserve() == Reserve::Write {
+            self.admission.refusing.set(false);
             credit.set(left.min(self.shape.get().segment_bytes / 4));
         }
         Ok(())
@@ -99,6 +101,7 @@ impl Owner {
             let overdue = arrived.elapsed() >= LONGEST_WAIT;
             match obstacle {
                 Obstacle::Space if overdue || admission.exhaustions.get() > exhaustions => {
+                    admission.refusing.set(true);
                     fail!(NoSpace, "the pool is full; delete or trim some data, or add a drive")
                 }
                 Obstacle::Space if starved.is_none() => {

@@ -25,6 +25,8 @@ pub struct Health {
     pub stored_bytes: u64,
     /// Space that cleaning could free.
     pub dead_bytes: u64,
+    /// The last write was refused for want of space.
+    pub refusing: bool,
     pub index_bytes: u64,
     pub written_bytes: u64,
     pub read_bytes: u64,
@@ -37,6 +39,7 @@ impl Store {
         let (owner, view) = (&self.0, self.0.view());
         let mut health = Health {
             noted: owner.desk.noted_version.get() == Some(owner.pool().version()),
+            refusing: owner.admission.refusing.get(),
             lost_blocks: owner.totals.lost_blocks.get(),
             stored_bytes: view.tree.live_blocks() * BLOCK_BYTES as u64,
             index_bytes: view.tree.index_bytes(),

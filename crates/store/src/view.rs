@@ -137,7 +137,11 @@ impl Reader<'_> {
             let mut payload = Payload::with_capacity(blocks as usize);
             let mut fetches = stream::iter(&parts).map(|part| self.fetch(part)).buffered(READS_AT_ONCE);
             while let Some(fetched) = fetches.next().await {
-                payload.extend(fetched?);
+                // A few blocks would hold on to a buffer of up to twice their size.
+                match fetched? {
+                    few if few.len() <= 4 && few[0].len() == BLOCK_BYTES => payload.push(few.concat().into()),
+                    many => payload.extend(many),
+                }
             }
             Ok(payload)
         })

@@ -5,6 +5,7 @@
 //!
 //! Invariants: a future leaves only by finishing, and the set stays with the task that made it.
 
+use std::cell::Cell;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -12,11 +13,15 @@ use std::task::{Context, Poll, Wake, Waker};
 
 /// The most requests that a connection has between arrival and reply. Further ones wait in its socket.
 pub(crate) const MAX_IN_FLIGHT: usize = 128;
-/// Slots past these give their memory back when they finish, so an idle connection stays small.
-const KEPT_SLOTS: usize = 32;
+/// An empty slot is not charged to the budget, so only so many keep their memory for the next request.
+pub(crate) const KEPT_SLOTS_PER_CORE: usize = 2048;
 
-pub(crate) struct Flight<F> {
+pub(crate) struct Flight<'a, F> {
     slots: Vec<Slot<F>>,
+    /// The slots below this keep their memory when empty.
+    kept: usize,
+    /// How many more slots the core's connections may keep.
+    allowance: &'a Cell<usize>,
     /// A bit for each slot in use.
     busy: u128,
     bell: Arc<Bell>,
@@ -50,9 +55,16 @@ impl Wake for SlotWaker {
     }
 }
 
-impl<F: Future> Flight<F> {
-    pub fn new(task: Waker) -> Self {
-        Self { slots: Vec::new(), busy: 0, bell: Arc::new(Bell { woken: Default::default(), task }) }
+impl<F> Drop for Flight<'_, F> {
+    fn drop(&mut self) {
+        self.allowance.update(|left| left + self.kept);
+    }
+}
+
+impl<'a, F: Future> Flight<'a, F> {
+    pub fn new(task: Waker, allowance: &'a Cell<usize>) -> Self {
+        let bell = Arc::new(Bell { woken: Default::default(), task });
+        Self { slots: Vec::new(), kept: 0, allowance, busy: 0, bell }
     }
 
     pub fn len(&self) -> usize {
@@ -66,6 +78,10 @@ impl<F: Future> Flight<F> {
         if index == self.slots.len() {
             let waker = Arc::new(SlotWaker { bell: self.bell.clone(), index }).into();
             self.slots.push(Slot { future: None, waker });
+        }
+        if index == self.kept && self.allowance.get() > 0 {
+            self.allowance.update(|left| left - 1);
+            self.kept += 1;
         }
         self.busy |= 1 << index;
         self.slots[index].future.get_or_insert_with(|| Box::pin(None)).set(Some(future));
@@ -93,7 +109,7 @@ impl<F: Future> Flight<F> {
         else {
             return None;
         };
-        if index < KEPT_SLOTS {
+        if index < self.kept {
             place.set(None);
         } else {
             slot.future = None;

@@ -6,7 +6,6 @@
 //! Invariant: a connection holds a permit from start to end, first among the handshakes and then
 //! among the sessions. So clients that never finish a handshake take nothing from those that have.
 
-use std::cell::RefCell;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::rc::Rc;
@@ -20,7 +19,6 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::arena::Arenas;
 use crate::budget::Budget;
 use crate::config::Limits;
 use crate::export::{Backend, Exports, Failure, FailureKind};
@@ -28,7 +26,7 @@ use crate::handshake::{Choice, Handshake};
 use crate::listen::{Listeners, SocketFile};
 use crate::socket::{Socket, Stream};
 use crate::tls::Security;
-use crate::transmit;
+use crate::transmit::{self, CoreMemory};
 
 /// Further clients wait in the kernel's backlog.
 const MAX_HANDSHAKES: u32 = 128;
@@ -116,8 +114,8 @@ pub(crate) fn start<B: Backend>(listeners: Listeners, backend: &B) -> Server {
         let (gateway, doors, (tcp, unix)) =
             (gateway.clone(), doors.clone(), sockets.take().unwrap_or_default());
         backend.run_on(index, move |exports| async move {
-            let arenas = RefCell::new(Arenas::new(arena_bytes / count));
-            let core = Rc::new(Core { index, gateway, exports, arenas, doors });
+            let memory = CoreMemory::new(arena_bytes / count);
+            let core = Rc::new(Core { index, gateway, exports, memory, doors });
             if let Some(tcp) = tcp {
                 spawn_local(core.clone().listen(TcpListener::from_std(tcp).map(Listener::Tcp), None));
             }
@@ -169,7 +167,7 @@ struct Core<E: Exports> {
     index: usize,
     gateway: Arc<Gateway>,
     exports: E,
-    arenas: RefCell<Arenas>,
+    memory: CoreMemory,
     /// The way to each core. Each has room for all handshakes.
     doors: Vec<mpsc::Sender<Arrival<E>>>,
 }
@@ -258,7 +256,7 @@ impl<E: Exports> Core<E> {
                     let terms = self.by(deadline, visitor.handshake.accept(&choice)).await?;
                     drop(visitor.permit);
                     let stream = visitor.handshake.stream;
-                    return transmit::serve(gateway, &self.arenas, stream, &device, terms, &choice.name)
+                    return transmit::serve(gateway, &self.memory, stream, &device, terms, &choice.name)
                         .await;
                 }
                 Err(failure) => self.by(deadline, visitor.handshake.refuse(&choice, failure)).await?,

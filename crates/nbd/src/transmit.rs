@@ -20,7 +20,7 @@ use tokio::task::{coop, yield_now};
 use crate::arena::Arenas;
 use crate::budget::Account;
 use crate::export::{Device, Failure};
-use crate::flight::{Flight, MAX_IN_FLIGHT};
+use crate::flight::{Flight, KEPT_SLOTS_PER_CORE, MAX_IN_FLIGHT};
 use crate::inbox::Inbox;
 use crate::outbox::Outbox;
 use crate::reply::{MAX_EXTENTS, Reply};
@@ -35,10 +35,25 @@ const REQUEST_OVERHEAD_BYTES: u32 = 8 << 10;
 /// A refused write up to this long is skipped, and the connection goes on. A longer one ends it.
 const MAX_SKIPPED_BYTES: u32 = 2 * MAX_PAYLOAD_BYTES;
 
+/// The memory that the connections of one core share.
+pub(crate) struct CoreMemory {
+    arenas: RefCell<Arenas>,
+    slot_allowance: Cell<usize>,
+}
+
+impl CoreMemory {
+    pub fn new(arena_bytes: usize) -> Self {
+        Self {
+            arenas: RefCell::new(Arenas::new(arena_bytes)),
+            slot_allowance: Cell::new(KEPT_SLOTS_PER_CORE),
+        }
+    }
+}
+
 /// Serves `stream` until it ends. An error says why it did not end in good order.
 pub(crate) async fn serve(
     gateway: &Gateway,
-    arenas: &RefCell<Arenas>,
+    memory: &CoreMemory,
     stream: Stream,
     device: &impl Device,
     terms: Terms,
@@ -59,8 +74,8 @@ pub(crate) async fn serve(
         stream,
         terms,
         intake: Intake::Header,
-        inbox: Inbox::new(arenas),
-        flight: Flight::new(task),
+        inbox: Inbox::new(&memory.arenas),
+        flight: Flight::new(task, &memory.slot_allowance),
         outbox: Outbox::default(),
         account: Account::new(&gateway.budget),
         stall: StallWatch::new(gateway.limits.stall_time),
@@ -147,7 +162,7 @@ struct Connection<'a, D, P, F> {
     terms: Terms,
     intake: Intake,
     inbox: Inbox<'a>,
-    flight: Flight<F>,
+    flight: Flight<'a, F>,
     outbox: Outbox,
     account: Account<'a>,
     stall: StallWatch,

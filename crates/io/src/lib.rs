@@ -12,8 +12,6 @@ mod file;
 mod random;
 mod ring;
 pub mod sabotage;
-#[cfg(feature = "sim")]
-pub mod sim;
 mod transfer;
 
 pub use buffer::{Buffer, Payload, SECTOR_BYTES, zeros};

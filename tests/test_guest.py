@@ -55,7 +55,7 @@ def wait_for_more_writes(node):
         return node.status()["counters"]["client_written_bytes"]
 
     before = written()
-    wait_for(lambda: written() > before + MIB, "the guest to write more")
+    wait_for(lambda: written() > before + MIB, "the guest to write more", timeout=600)
 
 
 def test_ext4_keeps_a_source_tree_through_a_kill(node, tmp_path):

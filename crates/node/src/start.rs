@@ -9,6 +9,7 @@ use crate::intake::{Found, remembered, seen_at};
 use crate::platform::{DriveSpec, Machine, Platform, blocking};
 use crate::report::Stray;
 use futures_util::future::join_all;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use varve_client::Cores;
@@ -142,6 +143,27 @@ async fn boot(
     Ok(())
 }
 
+fn is_found(found: &[Found], id: u32) -> bool {
+    found.iter().any(|found| matches!(found, Found::Member(drive) if drive.label().drive == id))
+}
+
+/// The paths at which the members that were not found should be, and those that differ from the map.
+///
+/// Device names change places between boots. A member whose path another has taken is presumed to
+/// be the disk that does not work at a path which some member has left.
+fn whereabouts(map: &Map, specs: &[DriveSpec], found: &[Found]) -> (Vec<PathBuf>, BTreeMap<u32, Vec<u8>>) {
+    let at = |drive| specs.iter().position(|spec| spec.path == path_of(drive)).map(|at| &found[at]);
+    let (present, absent): (Vec<_>, Vec<_>) = map.drives.iter().partition(|drive| is_found(found, drive.id));
+    let mut left = present.into_iter().filter(|drive| matches!(at(drive), Some(Found::Unusable(_))));
+    let (mut paths, mut followed) = (Vec::new(), BTreeMap::new());
+    for drive in absent {
+        let other = matches!(at(drive), Some(Found::Member(_))).then(|| left.next()).flatten();
+        paths.push(path_of(other.unwrap_or(drive)));
+        followed.extend(other.map(|other| (drive.id, other.path.clone())));
+    }
+    (paths, followed)
+}
+
 async fn take_drives(control: &Control, mut specs: Vec<DriveSpec>, progress: Progress) -> Result<()> {
     let (map, given) = (control.map(), specs.len());
     for (at, spec) in specs.iter().enumerate() {
@@ -158,9 +180,6 @@ async fn take_drives(control: &Control, mut specs: Vec<DriveSpec>, progress: Pro
         .collect::<Result<Vec<_>>>()?;
 
     // A member that was given may be the one at a remembered path, under another name.
-    let is_found = |found: &[Found], id| {
-        found.iter().any(|found| matches!(found, Found::Member(drive) if drive.label().drive == id))
-    };
     for drive in map.drives.iter().filter(|drive| !is_found(&found, drive.id)) {
         if specs.iter().all(|spec| spec.path != path_of(drive)) {
             specs.push(remembered(drive));
@@ -170,7 +189,7 @@ async fn take_drives(control: &Control, mut specs: Vec<DriveSpec>, progress: Pro
         found.push(outcome?);
     }
 
-    let absent: Vec<_> = map.drives.iter().filter(|drive| !is_found(&found, drive.id)).map(path_of).collect();
+    let (absent, followed) = whereabouts(&map, &specs, &found);
     let (mut members, mut fresh) = (Vec::new(), Vec::new());
     for (at, (spec, found)) in specs.into_iter().zip(found).enumerate() {
         let expected = absent.contains(&spec.path);
@@ -186,7 +205,7 @@ async fn take_drives(control: &Control, mut specs: Vec<DriveSpec>, progress: Pro
                 }
             }
             Found::Free(_) => {}
-            Found::Unusable(error) if expected => {
+            Found::Unusable(error) if expected || at >= given => {
                 lock(&control.strays).push(Stray { path: spec.path, reason: error.message })
             }
             Found::Unusable(error) => return Err(error),
@@ -196,6 +215,9 @@ async fn take_drives(control: &Control, mut specs: Vec<DriveSpec>, progress: Pro
     // Drives that fail now degrade their pools, and do not stop the node.
     let moved = |map: &mut Map| {
         members.iter().for_each(|(id, spec)| seen_at(map, *id, spec));
+        for drive in &mut map.drives {
+            drive.path = followed.get(&drive.id).unwrap_or(&drive.path).clone();
+        }
         Ok(())
     };
     if let Err(error) = control.change_map(moved).await {

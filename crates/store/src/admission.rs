@@ -108,7 +108,9 @@ impl Owner {
                     starved = Some(Counted::new(&admission.starved));
                     self.desk.wake.notify_one();
                 }
-                _ if admission.unwritable_since.get().is_some_and(|since| since.elapsed() >= PATIENCE) => {
+                _ if admission.unwritable_since.get().is_some_and(|since| since.elapsed() >= PATIENCE)
+                    && !self.pool().writable() =>
+                {
                     fail!(Unavailable, "too few of the pool's drives work to take writes; see `varve status`")
                 }
                 _ if overdue => {

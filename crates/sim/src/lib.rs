@@ -22,6 +22,7 @@ pub use trace::{Coverage, Verbosity};
 pub type Violation = String;
 
 /// Returns early with a [`Violation`] unless the condition holds.
+#[macro_export]
 macro_rules! ensure {
     ($condition:expr, $($message:tt)+) => {
         if !$condition {
@@ -29,4 +30,3 @@ macro_rules! ensure {
         }
     };
 }
-use ensure;

@@ -1,0 +1,171 @@
+//! A node for scripts: one core, one volume named `v`, and blocks that are each one byte repeated.
+
+use std::cell::RefCell;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+use varve_cluster::{Memory, Records};
+use varve_io::sabotage::{self, Fault};
+use varve_node::{DriveSpec, Error, FailureDomain, Node, PoolSpec, Progress, Report, Salvage, Setup};
+use varve_sim::{Ailment, DiskId, Ending, Machine, Verbosity, Violation, clients, ensure};
+use varve_store::Tuning;
+use varve_volume::Volume;
+
+pub const BLOCK: usize = 4096;
+pub const CACHE_BYTES: u64 = 64 << 10;
+pub const FOR_EVER: Duration = Duration::from_secs(1 << 20);
+
+pub type Check<T = ()> = Result<T, Violation>;
+
+pub fn text(error: Error) -> Violation {
+    error.message
+}
+
+/// The script must pass on each of a few seeds, and must fail on one of them with the rule broken.
+pub fn guards(fault: Fault, script: impl Fn(u64) -> Check) {
+    holds(&script);
+    sabotage::set(Some(fault));
+    let violation = (0..SEEDS).find_map(|seed| script(seed).err());
+    sabotage::set(None);
+    println!("{fault:?}: {}", violation.expect("breaking the rule goes unnoticed"));
+}
+
+const SEEDS: u64 = 12;
+
+pub fn holds(script: impl Fn(u64) -> Check) {
+    for seed in 0..SEEDS {
+        assert_eq!(script(seed), Ok(()), "seed {seed}");
+    }
+}
+
+pub struct Site {
+    pub machine: Machine,
+    pub state: RefCell<Arc<Memory>>,
+    pub disks: Vec<DiskId>,
+}
+
+pub struct Served {
+    pub node: Node,
+    pub volume: Volume,
+}
+
+pub fn path(drive: usize) -> PathBuf {
+    format!("/dev/sim{drive}").into()
+}
+
+pub fn spec(drive: usize) -> DriveSpec {
+    DriveSpec { path: path(drive), ..DriveSpec::default() }
+}
+
+impl Site {
+    /// Makes the drives and the volume, which is in the default pool if that has as many copies.
+    pub fn new(seed: u64, drives: usize, copies: u32) -> Self {
+        let machine = Machine::new(seed, Verbosity::Quiet);
+        let disks: Vec<_> = (0..drives).map(|_| machine.new_disk(8 << 20, 512)).collect();
+        disks.iter().enumerate().for_each(|(drive, disk)| machine.plug(&path(drive), *disk));
+        let site = Self { machine, state: RefCell::default(), disks };
+        let make = async {
+            let node = site.start((0..drives).map(spec).collect()).await?;
+            let pool = (copies as usize != drives.min(3)).then_some("own");
+            if let Some(name) = pool.map(str::to_owned) {
+                node.create_pool(PoolSpec { name, copies, min: None, failure_domain: FailureDomain::Drive })
+                    .await?;
+            }
+            node.create_volume("v", 1 << 30, pool, None).await?;
+            node.stop().await;
+            Ok::<_, Error>(())
+        };
+        site.machine.run(Ending::Kill, make).unwrap().unwrap();
+        site
+    }
+
+    pub async fn start(&self, drives: Vec<DriveSpec>) -> Result<Node, Error> {
+        let setup = Setup {
+            platform: Arc::new(self.machine.clone()),
+            state: self.state.borrow().clone(),
+            drives,
+            fallback_drive: "/fallback".into(),
+            cores: 1,
+            cache_bytes: CACHE_BYTES,
+            layer_bytes: 1 << 20,
+            gateway_bytes: 0,
+            tuning: Tuning { layer_entries: 64, page_rows: 16, section_leaves: 4, merge_stacks: 256 },
+        };
+        Node::start_with(setup, Progress::default()).await
+    }
+
+    /// One process, which loses power when the script ends, if not before.
+    pub fn serve(&self, script: impl AsyncFnOnce(&Served) -> Check) -> Check {
+        let main = async {
+            let node = self.start(vec![]).await.map_err(text)?;
+            let served = Served { volume: attach(&node, "v").await?, node };
+            let ended = tokio::time::timeout(Duration::from_secs(3600), script(&served)).await;
+            ended.map_err(|_| "the script never ends".to_owned())?
+        };
+        self.machine.run(Ending::PowerCut, main).unwrap_or(Ok(()))
+    }
+
+    pub fn afflict(&self, drive: usize, ailment: Ailment, lasting: Duration) {
+        self.machine.afflict(self.disks[drive], ailment, 100, lasting);
+    }
+
+    pub fn cure(&self) {
+        self.disks.iter().for_each(|disk| self.machine.cure(*disk, false));
+    }
+
+    /// Flips a bit in the drive's copies of the blocks of `byte`.
+    pub fn decay(&self, drive: usize, byte: u8) {
+        let sectors = self.machine.edit(self.disks[drive], &[byte; 2048], |sector, at| sector[at + 100] ^= 1);
+        assert!(sectors > 0, "the drive has no such block");
+    }
+
+    /// Replaces the cluster state with what these drives know.
+    pub fn recover(&self, drives: &[usize], force: bool) -> Check {
+        let (paths, state) =
+            (drives.iter().copied().map(path).collect::<Vec<_>>(), Arc::new(Memory::default()));
+        self.state.replace(state.clone());
+        let recover =
+            async { Salvage::read(&self.machine, &paths, force).await?.restore(&Records(state)).await };
+        self.machine.run(Ending::PowerCut, recover).expect("no crash is planned").map(drop).map_err(text)
+    }
+}
+
+pub async fn attach(node: &Node, name: &str) -> Check<Volume> {
+    let client = clients(node).await.map_err(text)?.remove(0);
+    Volume::attach(&client, &varve_volume::find(&client, name).await.map_err(text)?).await.map_err(text)
+}
+
+impl Served {
+    pub async fn fill(&self, blocks: std::ops::Range<usize>, byte: u8) -> Result<(), Error> {
+        self.volume.write((blocks.start * BLOCK) as u64, vec![byte; blocks.len() * BLOCK].into()).await
+    }
+
+    pub async fn write(&self, block: usize, byte: u8) -> Check {
+        self.fill(block..block + 1, byte).await.map_err(text)
+    }
+
+    pub async fn read(&self, block: usize) -> Result<Vec<u8>, Error> {
+        Ok(self.volume.read((block * BLOCK) as u64, BLOCK as u32).await?.concat())
+    }
+
+    pub async fn expect(&self, blocks: std::ops::Range<usize>, byte: u8) -> Check {
+        for block in blocks {
+            ensure!(
+                self.read(block).await.map_err(text)? == [byte; BLOCK],
+                "block {block} is not all {byte}"
+            );
+        }
+        Ok(())
+    }
+
+    /// The first report that is `wanted`.
+    pub async fn wait_for(&self, wanted: impl Fn(&Report) -> bool) -> Report {
+        loop {
+            let report = self.node.report().await;
+            if wanted(&report) {
+                return report;
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    }
+}

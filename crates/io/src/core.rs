@@ -7,11 +7,10 @@ use std::thread::JoinHandle;
 /// A future that stays on the core that made it.
 pub type LocalFuture<'a, T> = Pin<Box<dyn Future<Output = T> + 'a>>;
 
+pub type Main = Box<dyn FnOnce() -> LocalFuture<'static, ()> + Send>;
+
 /// Runs `main` on a new core, which ends with it.
-pub fn start_core<F: Future<Output = ()>>(
-    name: String,
-    main: impl FnOnce() -> F + Send + 'static,
-) -> io::Result<JoinHandle<()>> {
+pub fn start_core(name: String, main: Main) -> io::Result<JoinHandle<()>> {
     std::thread::Builder::new().name(name).spawn(move || {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()

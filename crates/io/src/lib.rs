@@ -16,7 +16,7 @@ mod transfer;
 
 pub use buffer::{Buffer, Payload, SECTOR_BYTES, zeros};
 pub use checksum::{crc32c, crc32c_salted};
-pub use core::{LocalFuture, breathe, start_core};
+pub use core::{LocalFuture, Main, breathe, start_core};
 pub use disk::{Disk, Span, Spans};
 pub use error::{Error, ErrorKind, Result};
 pub use file::{FileDisk, Progress};

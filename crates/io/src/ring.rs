@@ -22,9 +22,12 @@ use tokio::io::{Interest, unix::AsyncFd};
 
 const SUBMISSION_ENTRIES: u32 = 512;
 
-/// How long a core polls for a completion before it sleeps. Waking a sleeping core costs about as
-/// much as a flash read, so polling shortens every lone request.
-const POLL_FOR: Duration = Duration::from_micros(60);
+/// How long a core polls for a lone request before it sleeps. Waking a core costs about as much as a
+/// flash read. With more than `LONE_BYTES` under way, that cost is shared, and the core just sleeps.
+const POLL_FOR: Duration = Duration::from_micros(250);
+const LONE_BYTES: usize = 24 << 10;
+/// Each poll in vain doubles the number of waits that go without one, up to this.
+const MOST_UNPOLLED_WAITS: u32 = 256;
 
 static FELL_BACK: AtomicBool = AtomicBool::new(false);
 
@@ -40,12 +43,13 @@ struct Ring {
     /// Not yet in the kernel's queue. Callers bound their own operations in flight.
     queued: VecDeque<squeue::Entry>,
     operations: Slab<Operation>,
-    in_flight: usize,
+    in_flight_bytes: usize,
     driver: Option<Waker>,
 }
 
 struct Operation {
     state: State,
+    bytes: usize,
     _lent: Rc<dyn Any>,
 }
 
@@ -71,8 +75,13 @@ pub(crate) fn install() {
     };
     match made.and_then(register) {
         Ok((readiness, uring)) => {
-            let ring =
-                Ring { uring, queued: VecDeque::new(), operations: Slab::new(), in_flight: 0, driver: None };
+            let ring = Ring {
+                uring,
+                queued: VecDeque::new(),
+                operations: Slab::new(),
+                in_flight_bytes: 0,
+                driver: None,
+            };
             RING.set(Some(ring));
             tokio::task::spawn_local(drive(readiness));
         }
@@ -92,15 +101,15 @@ fn with_ring<T>(act: impl FnOnce(&mut Ring) -> T) -> T {
     RING.with_borrow_mut(|ring| act(ring.as_mut().expect("this thread has a ring")))
 }
 
-/// Queues `entry`.
+/// Queues `entry`, which moves some `bytes`.
 ///
 /// # Safety
 /// `lent` must keep alive all the memory and files that `entry` names.
-pub(crate) unsafe fn submit(entry: squeue::Entry, lent: Rc<dyn Any>) -> Completion {
+pub(crate) unsafe fn submit(entry: squeue::Entry, bytes: usize, lent: Rc<dyn Any>) -> Completion {
     with_ring(|ring| {
-        let key = ring.operations.insert(Operation { state: State::Waiting(None), _lent: lent });
+        let key = ring.operations.insert(Operation { state: State::Waiting(None), bytes, _lent: lent });
         ring.queued.push_back(entry.user_data(key as u64));
-        ring.in_flight += 1;
+        ring.in_flight_bytes += bytes;
         if let Some(driver) = ring.driver.take() {
             driver.wake();
         }
@@ -128,8 +137,8 @@ impl Ring {
             busy |= submitted > 0;
             for completion in self.uring.completion() {
                 busy = true;
-                self.in_flight -= 1;
                 let key = completion.user_data() as usize;
+                self.in_flight_bytes -= self.operations[key].bytes;
                 match std::mem::replace(&mut self.operations[key].state, State::Done(completion.result())) {
                     State::Waiting(Some(waker)) => waker.wake(),
                     State::Abandoned => drop(self.operations.remove(key)),
@@ -152,7 +161,7 @@ impl Ring {
 
 impl Drop for Ring {
     fn drop(&mut self) {
-        if self.in_flight > 0 {
+        if self.in_flight_bytes > 0 {
             // The kernel may still use their buffers.
             std::mem::forget(std::mem::take(&mut self.operations));
         }
@@ -161,14 +170,23 @@ impl Drop for Ring {
 
 async fn drive(readiness: AsyncFd<i32>) {
     let mut last_busy = Instant::now();
+    let (mut unpolled_waits, mut penalty, mut polling) = (0, 0, false);
     loop {
-        let (busy, in_flight) = with_ring(|ring| (ring.turn(), ring.in_flight));
+        let (busy, in_flight_bytes) = with_ring(|ring| (ring.turn(), ring.in_flight_bytes));
         if busy {
             last_busy = Instant::now();
+            penalty = if polling { 0 } else { penalty };
         }
-        if (in_flight > 0 && last_busy.elapsed() < POLL_FOR) || with_ring(Ring::has_work) {
+        let lone = (1..=LONE_BYTES).contains(&in_flight_bytes);
+        polling = lone && unpolled_waits == 0 && last_busy.elapsed() < POLL_FOR;
+        if polling || with_ring(Ring::has_work) {
             tokio::task::yield_now().await;
             continue;
+        }
+        if lone && unpolled_waits == 0 {
+            (unpolled_waits, penalty) = (penalty, (2 * penalty).clamp(1, MOST_UNPOLLED_WAITS));
+        } else if lone {
+            unpolled_waits -= 1;
         }
         std::future::poll_fn(|context| {
             while let Poll::Ready(Ok(mut ready)) = readiness.poll_read_ready(context) {

@@ -78,9 +78,9 @@ async unsafe fn run(
     entry: impl Fn(usize, u32, u64) -> squeue::Entry,
 ) -> io::Result<()> {
     let start = |at: usize, length: usize, offset: u64| {
-        let length = u32::try_from(length).expect("transfers are bounded");
+        let entry = entry(at, u32::try_from(length).expect("transfers are bounded"), offset);
         // SAFETY: the caller's promise.
-        unsafe { ring::submit(entry(at, length, offset), lent.clone()) }
+        unsafe { ring::submit(entry, length, lent.clone()) }
     };
     let mut started = SmallVec::<[_; 2]>::new();
     let mut at = 0;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 use varve_cluster::DriveClass;
-use varve_io::{Disk, FileDisk, LocalFuture, Progress, Result, error, fail};
+use varve_io::{Disk, FileDisk, LocalFuture, Main, Progress, Result, error, fail};
 
 const DEFAULT_DRIVE_BYTES: u64 = 4 << 30;
 
@@ -34,11 +34,7 @@ pub struct Opened {
 
 pub trait Platform: Send + Sync {
     /// Runs `main` on a new core.
-    fn start_core(
-        &self,
-        index: usize,
-        main: Box<dyn FnOnce() -> LocalFuture<'static, ()> + Send>,
-    ) -> Result<()>;
+    fn start_core(&self, index: usize, main: Main) -> Result<()>;
 
     /// Fails with `NotFound` if nothing is at the path and `create` is not set, and with `Conflict`
     /// if the disk is open already.
@@ -59,11 +55,7 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send
 }
 
 impl Platform for Machine {
-    fn start_core(
-        &self,
-        index: usize,
-        main: Box<dyn FnOnce() -> LocalFuture<'static, ()> + Send>,
-    ) -> Result<()> {
+    fn start_core(&self, index: usize, main: Main) -> Result<()> {
         let started = varve_io::start_core(format!("core-{index}"), main);
         started.map(drop).map_err(|cause| error!(Unavailable, "cannot start a thread: {cause}"))
     }

@@ -17,7 +17,7 @@ use std::rc::Rc;
 use tokio::task::spawn_local;
 use varve_cluster::{Epoch, Lease, Records, StoreRecord};
 use varve_io::sabotage::{Fault, broken};
-use varve_io::{Result, error, fail};
+use varve_io::{LocalFuture, Result, error, fail};
 use varve_pool::{Layout, Pool};
 
 pub struct Opening {
@@ -31,9 +31,12 @@ impl Store {
     /// If too few drives are up to write, the store serves reads, and finishes its takeover when
     /// enough are back. Until then a read may see a write that was never acknowledged and that
     /// another takeover, from other drives, would not find.
-    pub async fn open(opening: Opening) -> Result<Self> {
+    pub fn open(opening: Opening) -> LocalFuture<'static, Result<Self>> {
         let id = opening.pool.store();
-        take_over(opening).await.map_err(|error| error.about(format!("{id} cannot open")))
+        // Boxed, so that the store's tasks are compiled in this crate and not in each caller's.
+        Box::pin(
+            async move { take_over(opening).await.map_err(|error| error.about(format!("{id} cannot open"))) },
+        )
     }
 }
 

@@ -15,10 +15,10 @@ use varve_pool::{Layout, Outcome, PoolError};
 
 /// A frame takes no more transactions once it is this long.
 const FRAME_BYTES: u64 = 1 << 20;
-/// With more small frames than this under way, each would carry fewer writes for the same flush.
-const SMALL_FLIGHTS: usize = 2;
-const LARGE_FLIGHTS: usize = 4;
-const LARGE_FRAME_BYTES: u64 = 256 << 10;
+/// A frame leaves while others are under way only if it is at least this long. A smaller one would
+/// spend a flush on writes that can as well wait and share the next.
+const EAGER_BYTES: u64 = 256 << 10;
+const MOST_FLIGHTS: usize = 4;
 
 struct Open {
     layout: Rc<Layout>,
@@ -89,8 +89,8 @@ impl Writer {
         let Some(first_bytes) = journal.queue.borrow().front().map(|first| first.transaction.bytes()) else {
             return false;
         };
-        let large = journal.queued_bytes.get() - self.flying_bytes >= LARGE_FRAME_BYTES;
-        if self.flights.len() >= if large { LARGE_FLIGHTS } else { SMALL_FLIGHTS } {
+        let eager = journal.queued_bytes.get() - self.flying_bytes >= EAGER_BYTES;
+        if self.flights.len() >= if eager { MOST_FLIGHTS } else { 1 } {
             return false;
         }
         let Some(open) = &mut self.open else { return self.take_spare() };

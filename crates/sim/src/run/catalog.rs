@@ -3,6 +3,7 @@
 //! Invariant: a command that was cut off, or failed with `Unavailable`, took effect whole or not at
 //! all. Which of the two is asked only after a barrier in every store has made the answer final.
 
+use super::faults::state_ails;
 use super::{Check, Life};
 use crate::ensure;
 use crate::model::grain::{GRAINS_PER_BLOCK, offset_of};
@@ -95,7 +96,7 @@ impl Life<'_> {
                     command,
                     Command::Delete | Command::DeleteSnapshot { .. } | Command::RollBack { .. }
                 );
-                let allowed = self.may_refuse(&error, frees) || self.state_ails(&error);
+                let allowed = self.may_refuse(&error, frees) || state_ails(&error.message);
                 ensure!(allowed, "{command:?} of {volume} fails: {error}");
                 if error.kind == ErrorKind::NoSpace {
                     self.model.borrow_mut().pending = None;

@@ -28,6 +28,11 @@ pub struct Harm {
     pub members: Vec<PathBuf>,
 }
 
+/// Whether the cluster state's own mishaps explain an error.
+pub fn state_ails(message: &str) -> bool {
+    message.contains("the cluster state did not answer")
+}
+
 impl World {
     /// Whether the pool owes an answer to every read.
     pub(super) fn within_budget(&self) -> bool {

@@ -3,6 +3,7 @@
 //! Invariant: the taint is lifted only after the faults have stopped, every drive is up, a scrub has
 //! repaired all that it found, and the node reports that it is protected.
 
+use super::faults::state_ails;
 use super::{Check, Life};
 use crate::ensure;
 use std::path::PathBuf;
@@ -11,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use varve_node::{DriveSpec, DriveState, Progress, Report};
 
 const MOST_DRIVES: usize = 7;
-/// The longest that the node waits before it tries again to open a store.
+/// Enough for several tries to open a store.
 const OPENING_PATIENCE: Duration = Duration::from_secs(60);
 
 /// The report that shows what is still wrong.
@@ -66,8 +67,7 @@ impl Life<'_> {
         while self.within_budget() {
             let report = self.report().await?;
             let Some(reason) = report.pools.iter().flat_map(|pool| &pool.offline).next() else { break };
-            let excused =
-                reason.contains("the cluster state did not answer") || reason.ends_with("is opening");
+            let excused = state_ails(reason) || reason.ends_with("is opening");
             ensure!(excused && began.elapsed() < OPENING_PATIENCE, "a store is offline: {reason}");
             sleep(Duration::from_millis(500)).await;
         }

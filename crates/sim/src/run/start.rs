@@ -1,8 +1,8 @@
 //! Brings a node up: for the first time, again, or from its drives alone.
 //!
-//! Invariant: a start or a recovery may be refused only because of a drive that is at fault, and a
-//! start not even then.
+//! Invariant: a drive that is at fault may get a recovery refused, but never a start.
 
+use super::faults::state_ails;
 use super::{Check, Life, World};
 use crate::ensure;
 use std::cell::Cell;
@@ -23,7 +23,7 @@ pub enum Stage {
 }
 
 impl World {
-    /// `None` if the process only recovered the cluster state.
+    /// `None` if the process only recovered the cluster state, or got no answer from it.
     pub(super) async fn start(&self) -> Check<Option<Life<'_>>> {
         if self.episodes_left.get() > 0 && self.dice.percent(self.config.crashes / 2) {
             self.machine
@@ -49,7 +49,10 @@ impl World {
             tuning: self.config.tuning,
         };
         let refused = |error| format!("the node does not start: {error}");
-        let node = Node::start_with(setup, Progress::default()).await.map_err(refused)?;
+        let node = match Node::start_with(setup, Progress::default()).await {
+            Err(error) if state_ails(&error.message) => return Ok(None),
+            started => started.map_err(refused)?,
+        };
         if new {
             self.create_pool(&node).await?;
             self.stage.set(Stage::Serving);

@@ -16,6 +16,9 @@ use varve_volume::Volume;
 const SMALL_GRAINS: usize = 512 * GRAINS_PER_BLOCK;
 const SWEEP_GRAINS: usize = 64 * GRAINS_PER_BLOCK;
 
+/// Volumes and snapshots that add up to less than this fit in any healthy pool.
+const ROOMY_BYTES: u64 = 3 << 20;
+
 pub struct Session {
     pub name: String,
     pub grains: usize,
@@ -44,19 +47,11 @@ impl Life<'_> {
                 Ok(Some(Session { name: name.to_owned(), grains, volume }))
             }
             Err(error) => {
-                ensure!(
-                    !self.within_budget() || self.state_ails(&error),
-                    "{name} cannot be attached: {error}"
-                );
+                ensure!(!self.within_budget(), "{name} cannot be attached: {error}");
                 self.count("attaches that failed");
                 Ok(None)
             }
         }
-    }
-
-    /// Whether the cluster state's own mishaps explain the error. They can keep a store from opening.
-    pub(super) fn state_ails(&self, error: &Error) -> bool {
-        error.message.contains("the cluster state did not answer")
     }
 
     pub(super) async fn session(&self, name: &str) -> Check<Option<Session>> {
@@ -115,7 +110,10 @@ impl Life<'_> {
     pub(super) fn may_refuse(&self, error: &Error, frees: bool) -> bool {
         match error.kind {
             _ if !self.within_budget() => true,
-            ErrorKind::NoSpace => !frees || !self.harm.borrow().tainted.is_empty(),
+            ErrorKind::NoSpace => {
+                !self.harm.borrow().tainted.is_empty()
+                    || (!frees && self.model.borrow().sizes().values().sum::<u64>() >= ROOMY_BYTES)
+            }
             ErrorKind::Unavailable => !self.surely_writable(),
             _ => false,
         }

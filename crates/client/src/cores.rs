@@ -1,16 +1,30 @@
 //! The node's cores, and which of them owns each store.
 
-use crate::{Client, Local, Operation, offline};
+use crate::{Client, Local, attachment, bulk, names};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::{Arc, RwLock};
 use tokio::sync::{mpsc, oneshot};
-use varve_cluster::{Records, StoreId};
+use varve_cluster::{Lease, Records, StoreId};
 use varve_io::{Result, error};
+use varve_pool::{Reach, Shelf};
+use varve_rpc::{Incoming, Links, Network, Server};
 use varve_store::Resources;
 
-/// `None` stops the core.
-type Letter = Option<Box<dyn FnOnce(Client) + Send>>;
+enum Letter {
+    Job(Box<dyn FnOnce(Client) + Send>),
+    Connection(Incoming),
+    Stop,
+}
+
+/// What all of a node's cores work with.
+pub struct Surroundings {
+    pub records: Records,
+    pub shelf: Arc<Shelf>,
+    /// A single machine has none.
+    pub network: Option<Arc<dyn Network>>,
+    pub random: Box<dyn Fn() -> u64 + Send + Sync>,
+}
 
 #[derive(Clone)]
 pub struct Cores(Arc<Shared>);
@@ -19,7 +33,8 @@ struct Shared {
     /// Each sender bounds its own requests in flight, which bounds these.
     mailboxes: Vec<mpsc::UnboundedSender<Letter>>,
     routes: RwLock<BTreeMap<StoreId, usize>>,
-    records: Records,
+    lease: RwLock<Lease>,
+    surroundings: Surroundings,
 }
 
 pub struct Mailbox {
@@ -29,28 +44,85 @@ pub struct Mailbox {
 }
 
 impl Mailbox {
-    /// A core's main task.
-    pub async fn serve(mut self, resources: Resources) {
-        let local = Local {
+    /// A core's main task. `equip` adds the calls of the layers above to those that it answers.
+    pub async fn serve(mut self, resources: Resources, equip: impl FnOnce(&mut Server, &Client)) {
+        let Surroundings { shelf, network, .. } = &self.cores.0.surroundings;
+        let mut server = Server::new(shelf.clone());
+        varve_pool::serve(&mut server, shelf);
+        let links = Links::new(network.clone(), shelf.clone());
+        let client = Client(Rc::new(Local {
             core: self.core,
+            reach: Reach { shelf: shelf.clone(), links, core: self.core as u32 },
             cores: self.cores,
             resources: Rc::new(resources),
             owned: Default::default(),
-        };
-        let client = Client(Rc::new(local));
-        while let Some(Some(job)) = self.letters.recv().await {
-            job(client.clone());
+            routes: Default::default(),
+        }));
+        client.answer::<attachment::Touch>(&mut server);
+        client.answer::<attachment::Detach>(&mut server);
+        client.answer::<bulk::AskGrant>(&mut server);
+        client.answer::<bulk::GiveBack>(&mut server);
+        client.answer::<bulk::Examine>(&mut server);
+        client.answer::<names::Holds>(&mut server);
+        equip(&mut server, &client);
+        let server = Rc::new(server);
+        while let Some(letter) = self.letters.recv().await {
+            match letter {
+                Letter::Job(job) => job(client.clone()),
+                Letter::Connection(incoming) => {
+                    let server = server.clone();
+                    tokio::task::spawn_local(async move { server.serve(incoming).await });
+                }
+                Letter::Stop => break,
+            }
         }
     }
 }
 
 impl Cores {
-    pub fn new(count: usize, records: Records) -> (Self, Vec<Mailbox>) {
+    pub fn new(count: usize, surroundings: Surroundings) -> (Self, Vec<Mailbox>) {
         let (mailboxes, receivers): (_, Vec<_>) = (0..count).map(|_| mpsc::unbounded_channel()).unzip();
-        let cores = Self(Arc::new(Shared { mailboxes, routes: RwLock::default(), records }));
+        let lease = Lease::default();
+        if surroundings.network.is_some() {
+            lease.end();
+        }
+        let cores = Self(Arc::new(Shared {
+            mailboxes,
+            routes: RwLock::default(),
+            lease: lease.into(),
+            surroundings,
+        }));
         let mailbox = |(core, letters)| Mailbox { core, cores: cores.clone(), letters };
         let mailboxes = receivers.into_iter().enumerate().map(mailbox).collect();
         (cores, mailboxes)
+    }
+
+    /// Starts to take connections from other nodes.
+    pub fn listen(&self) {
+        let mailboxes = self.0.mailboxes.clone();
+        let accept = move |core: u32, incoming| {
+            drop(mailboxes[core as usize % mailboxes.len()].send(Letter::Connection(incoming)))
+        };
+        if let Some(network) = &self.0.surroundings.network {
+            network.listen(Some(Arc::new(accept)));
+        }
+    }
+
+    pub fn is_clustered(&self) -> bool {
+        self.0.surroundings.network.is_some()
+    }
+
+    pub fn random(&self) -> u64 {
+        (self.0.surroundings.random)()
+    }
+
+    /// The node's newest lease, which may have ended.
+    pub fn lease(&self) -> Lease {
+        self.0.lease.read().expect("a panic ends the process").clone()
+    }
+
+    pub fn set_lease(&self, lease: Lease) {
+        *self.0.lease.write().expect("a panic ends the process") = lease;
     }
 
     pub fn count(&self) -> usize {
@@ -58,7 +130,7 @@ impl Cores {
     }
 
     pub fn records(&self) -> &Records {
-        &self.0.records
+        &self.0.surroundings.records
     }
 
     pub fn owner(&self, store: StoreId) -> Option<usize> {
@@ -84,7 +156,7 @@ impl Cores {
     ) {
         // A core that has stopped drops its letters.
         let _ = self.0.mailboxes[core]
-            .send(Some(Box::new(move |client| drop(tokio::task::spawn_local(job(client))))));
+            .send(Letter::Job(Box::new(move |client| drop(tokio::task::spawn_local(job(client))))));
     }
 
     /// As [`Self::spawn`], with a result. The task runs to its end even if this future is dropped.
@@ -99,20 +171,12 @@ impl Cores {
         async { outcome.await.unwrap_or_else(|_| Err(error!(Unavailable, "the node is stopping"))) }
     }
 
-    /// Sends `operation` to the store's owner at once, from any thread.
-    pub fn call<O: Operation>(
-        &self,
-        store: StoreId,
-        operation: O,
-    ) -> impl Future<Output = Result<O::Reply>> + Send + use<O> {
-        let run = move |client: Client| async move { operation.run(&client.owned(store)?).await };
-        let sent = self.owner(store).map(|core| self.run(core, run));
-        async move { sent.ok_or_else(|| offline(store))?.await }
-    }
-
     pub fn stop(&self) {
+        if let Some(network) = &self.0.surroundings.network {
+            network.listen(None);
+        }
         for mailbox in &self.0.mailboxes {
-            let _ = mailbox.send(None);
+            let _ = mailbox.send(Letter::Stop);
         }
     }
 }

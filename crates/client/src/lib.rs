@@ -1,26 +1,28 @@
-//! Reaching a store's owner from any core. Knows nothing of what keys mean.
+//! Reaching a store's owner from any core or node. Knows nothing of what keys mean.
 //!
 //! A dataset's work is an [`Operation`]: plain data that goes to the core which owns the store, and
-//! runs there. On the owner's own core that is a direct call.
+//! runs there. On the owner's own core that is a direct call. An [`Attachment`] carries one client's
+//! requests from owner to owner, so that each takes effect once.
 
+mod attachment;
+mod bulk;
 mod cores;
 mod names;
+mod route;
 
-pub use cores::{Cores, Mailbox};
+pub use attachment::{Attach, Attachment};
+pub use cores::{Cores, Mailbox, Surroundings};
+pub use names::Reservation;
+pub use route::Operation;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use varve_cluster::{Records, StoreId};
 use varve_io::{Result, error};
+use varve_pool::Reach;
+use varve_rpc::Peer;
 use varve_store::{Resources, Store};
-
-/// A request to a store's owner. It holds no reference or closure, so it can cross to another node.
-pub trait Operation: Send + 'static {
-    type Reply: Send + 'static;
-
-    fn run(self, store: &Store) -> impl Future<Output = Result<Self::Reply>>;
-}
 
 /// One core's way to all stores.
 #[derive(Clone)]
@@ -29,8 +31,11 @@ pub struct Client(Rc<Local>);
 struct Local {
     core: usize,
     cores: Cores,
+    reach: Reach,
     resources: Rc<Resources>,
     owned: RefCell<BTreeMap<StoreId, Store>>,
+    /// Where stores of other nodes were last found.
+    routes: RefCell<BTreeMap<StoreId, Peer>>,
 }
 
 fn offline(store: StoreId) -> varve_io::Error {
@@ -48,6 +53,10 @@ impl Client {
 
     pub fn records(&self) -> &Records {
         self.0.cores.records()
+    }
+
+    pub fn reach(&self) -> &Reach {
+        &self.0.reach
     }
 
     pub fn resources(&self) -> &Rc<Resources> {
@@ -68,14 +77,5 @@ impl Client {
 
     pub fn owned(&self, store: StoreId) -> Result<Store> {
         self.0.owned.borrow().get(&store).cloned().ok_or_else(|| offline(store))
-    }
-
-    /// Runs `operation` at the store's owner, once.
-    pub async fn call<O: Operation>(&self, store: StoreId, operation: O) -> Result<O::Reply> {
-        let here = self.0.owned.borrow().get(&store).cloned();
-        match here {
-            Some(store) => operation.run(&store).await,
-            None => Box::pin(self.cores().call(store, operation)).await,
-        }
     }
 }

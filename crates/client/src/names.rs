@@ -1,25 +1,52 @@
 //! Dataset names, which are unique over all stores.
 //!
-//! Invariant: a name is reserved in the cluster state before a store takes it, and released only
-//! after the store has durably let it go. Callers make one change at a time.
+//! Invariant: a store takes a name only while the cluster state reserves it for that very request.
+//! A reservation is cleared by first changing its stamp, and then asking the store. So any node may
+//! change names, and one that has stalled does no harm.
 
 use crate::{Client, Operation};
-use varve_cluster::{NameRecord, Revision, StoreId};
-use varve_io::{Result, error, fail};
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
+use varve_cluster::{NameRecord, Revision, StoreId, StoreRecord, Versioned};
+use varve_io::{ErrorKind, Result, error, fail};
 use varve_store::Store;
 
-/// Whether the store has the name. If not, no earlier request can still give it the name.
-struct Holds(String);
+/// How long another node's reservation is left alone, in case it is about to be used.
+const COURTESY: Duration = Duration::from_secs(1);
+
+/// Whether the store has the name. If not, no request that has passed its check can still give it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Holds(String);
 
 impl Operation for Holds {
+    const METHOD: u16 = 205;
+    const REPEATABLE: bool = true;
     type Reply = bool;
 
     async fn run(self, store: &Store) -> Result<bool> {
         let _catalog = store.lock_catalog().await;
+        store.check()?;
         if store.catalog().named(&self.0).is_some() {
             return Ok(true);
         }
         store.barrier().await.map(|()| false)
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Reservation {
+    name: String,
+    stamp: u64,
+}
+
+impl Reservation {
+    /// The caller holds the catalog from here until the name is committed.
+    pub async fn check(&self, store: &Store) -> Result<()> {
+        let found = store.records().get::<NameRecord>(&self.name).await?;
+        if found.is_none_or(|found| found.record != NameRecord { store: store.id().0, stamp: self.stamp }) {
+            fail!(Conflict, "someone else is taking the name {} just now", self.name);
+        }
+        Ok(())
     }
 }
 
@@ -29,22 +56,48 @@ impl Client {
         Ok(self.records().get::<NameRecord>(name).await?.map(|found| StoreId(found.record.store)))
     }
 
-    pub async fn reserve_name(&self, name: &str, store: StoreId) -> Result<()> {
-        let mut revision = Revision::default();
+    pub async fn reserve_name(&self, name: &str, store: StoreId) -> Result<Reservation> {
+        let taken = || error!(Conflict, "{name} already exists; choose another name");
         if let Some(old) = self.records().get::<NameRecord>(name).await? {
-            let held = self.call(StoreId(old.record.store), Holds(name.to_owned())).await;
-            if held.map_err(|cause| error!(Conflict, "the name {name} may be taken: {cause}"))? {
-                fail!(Conflict, "{name} already exists; choose another name");
+            let clear = async {
+                if self.records().get::<StoreRecord>(&old.record.store.to_string()).await?.is_none() {
+                    return self.records().swap::<NameRecord>(name, old.revision, None).await.map(|_| true);
+                }
+                if self.call(StoreId(old.record.store), Holds(name.to_owned())).await? {
+                    return Ok(false);
+                }
+                if self.cores().is_clustered() {
+                    tokio::time::sleep(COURTESY).await;
+                }
+                self.clear_name(old).await
+            };
+            if !clear.await.map_err(|cause| error!(Conflict, "the name {name} may be taken: {cause}"))? {
+                return Err(taken());
             }
-            revision = old.revision;
         }
-        self.records().swap(name, revision, Some(&NameRecord { store: store.0 })).await.map(drop)
+        let record = NameRecord { store: store.0, stamp: self.cores().random() };
+        match self.records().swap(name, Revision::default(), Some(&record)).await {
+            Err(error) if error.kind == ErrorKind::Conflict => Err(taken()),
+            outcome => outcome.map(|_| Reservation { name: name.to_owned(), stamp: record.stamp }),
+        }
+    }
+
+    /// Returns whether the name is free now.
+    async fn clear_name(&self, old: Versioned<NameRecord>) -> Result<bool> {
+        let restamped = NameRecord { stamp: self.cores().random(), ..old.record };
+        let revision = self.records().swap(&old.name, old.revision, Some(&restamped)).await?;
+        if self.call(StoreId(restamped.store), Holds(old.name.clone())).await? {
+            return Ok(false);
+        }
+        self.records().swap::<NameRecord>(&old.name, revision, None).await.map(|_| true)
     }
 
     /// A reservation that this fails to release does no harm: the next taker clears it.
-    pub async fn release_name(&self, name: &str) {
-        if let Ok(Some(old)) = self.records().get::<NameRecord>(name).await {
-            let _ = self.records().swap::<NameRecord>(name, old.revision, None).await;
+    pub async fn release_name(&self, name: &str, store: StoreId) {
+        if let Ok(Some(old)) = self.records().get::<NameRecord>(name).await
+            && old.record.store == store.0
+        {
+            let _ = self.clear_name(old).await;
         }
     }
 
@@ -59,7 +112,7 @@ impl Client {
                     dataset.name
                 ),
                 Err(_) => {
-                    let record = NameRecord { store: store.id().0 };
+                    let record = NameRecord { store: store.id().0, stamp: 0 };
                     self.records().swap(&dataset.name, Revision::default(), Some(&record)).await?;
                 }
             }

@@ -1,6 +1,6 @@
 //! The engine for one machine: a redb file in the node's directory.
 
-use crate::{Change, Entry, Lease, Revision, State};
+use crate::{Change, Entry, Revision, State};
 use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
@@ -147,9 +147,5 @@ impl State for Embedded {
             transaction.commit()?;
             Ok(Some(Revision(revision)))
         }))
-    }
-
-    fn lease(&self) -> LocalFuture<'_, Result<Lease>> {
-        Box::pin(async { Ok(Lease::default()) })
     }
 }

@@ -3,7 +3,7 @@
 macro_rules! id {
     ($(#[$doc:meta])* $name:ident, $word:literal) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
         pub struct $name(pub u32);
 
         impl std::fmt::Display for $name {
@@ -18,6 +18,11 @@ id!(
     /// Names one drive for life. A wiped drive is a new drive.
     DriveId,
     "drive"
+);
+id!(
+    /// Starts at 1.
+    NodeId,
+    "node"
 );
 id!(PoolId, "pool");
 id!(

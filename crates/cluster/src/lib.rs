@@ -6,14 +6,19 @@
 
 mod embedded;
 mod ids;
+mod lease;
 mod map;
 mod memory;
 mod records;
 mod state;
 
 pub use embedded::Embedded;
-pub use ids::{DriveId, Epoch, PoolId, StoreId};
-pub use map::{DriveClass, DriveRecord, FailureDomain, Map, PoolRecord};
+pub use ids::{DriveId, Epoch, NodeId, PoolId, StoreId};
+pub use lease::{Holder, LEASE_TIME, Lease, LeaseRecord};
+pub use map::{DriveClass, DriveRecord, FailureDomain, Map, NodeRecord, PoolRecord, Recovery};
 pub use memory::{Memory, Mishap};
-pub use records::{FORMAT, NameRecord, Record, Records, ScrubRecord, StoreRecord, Versioned, decode, encode};
-pub use state::{Change, Entry, Lease, Revision, State};
+pub use records::{
+    ControllerRecord, FORMAT, NameRecord, Record, Records, ScrubRecord, StoreRecord, Versioned, change,
+    decode, encode,
+};
+pub use state::{Change, Entry, Revision, State};

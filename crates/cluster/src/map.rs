@@ -1,6 +1,6 @@
-//! The map: which drives and pools there are.
+//! The map: which nodes, drives and pools there are.
 
-use crate::{DriveId, PoolId};
+use crate::{DriveId, NodeId, PoolId};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::fmt;
@@ -15,6 +15,7 @@ pub struct Map {
     /// Rises with each change.
     #[prost(uint64, tag = "3")]
     pub version: u64,
+    /// In order of id, as are the nodes.
     #[prost(message, repeated, tag = "4")]
     pub drives: Vec<DriveRecord>,
     #[prost(message, repeated, tag = "5")]
@@ -29,6 +30,51 @@ pub struct Map {
     /// Stores of deleted pools. Whatever a drive still holds of them is garbage.
     #[prost(uint32, repeated, tag = "9")]
     pub retired_stores: Vec<u32>,
+    #[prost(message, repeated, tag = "10")]
+    pub nodes: Vec<NodeRecord>,
+    #[prost(uint32, tag = "11")]
+    pub last_node: u32,
+    /// The names of racks 1, 2 and so on. Rack 0 holds the nodes that were given none.
+    #[prost(string, repeated, tag = "12")]
+    pub racks: Vec<String>,
+    /// Random, so that no writer takes another's equal change for its own.
+    #[prost(fixed64, tag = "13")]
+    pub stamp: u64,
+    /// How long a node may be down before its drives are marked out, if not the default.
+    #[prost(uint64, optional, tag = "14")]
+    pub grace_seconds: Option<u64>,
+    /// Set while this map only stands in for the one that a recovery is gathering from the nodes.
+    #[prost(enumeration = "Recovery", optional, tag = "15")]
+    pub recovery: Option<i32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
+pub enum Recovery {
+    /// Waits for all the drives that could hold the newest writes.
+    Careful = 0,
+    Forced = 1,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct NodeRecord {
+    #[prost(uint32, tag = "1")]
+    pub id: u32,
+    #[prost(string, tag = "2")]
+    pub name: String,
+    /// Where other nodes last found it: a hint, never an identity.
+    #[prost(string, tag = "3")]
+    pub address: String,
+    #[prost(string, tag = "4")]
+    pub client_address: String,
+    #[prost(uint32, tag = "5")]
+    pub rack: u32,
+    #[prost(uint32, tag = "6")]
+    pub cores: u32,
+    /// It is given no stores, and its drives are not marked out however long it is away.
+    #[prost(bool, tag = "7")]
+    pub maintenance: bool,
+    #[prost(bool, tag = "8")]
+    pub draining: bool,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -46,6 +92,7 @@ pub struct DriveRecord {
     pub size_bytes: u64,
     #[prost(enumeration = "DriveClass", tag = "5")]
     pub class: i32,
+    /// The id of its node.
     #[prost(uint32, tag = "6")]
     pub host: u32,
     #[prost(uint32, tag = "7")]
@@ -78,6 +125,9 @@ pub struct PoolRecord {
     /// Keeps three copies, or one for each failure domain where there are fewer.
     #[prost(bool, tag = "7")]
     pub automatic: bool,
+    /// Its failure domain becomes the host once there are hosts enough.
+    #[prost(bool, tag = "8")]
+    pub spreads: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration, Serialize, Deserialize)]
@@ -132,11 +182,37 @@ impl DriveRecord {
 
 impl Map {
     pub fn drive(&self, id: DriveId) -> Option<&DriveRecord> {
-        self.drives.iter().find(|drive| drive.id == id.0)
+        self.drives.get(self.drives.binary_search_by_key(&id.0, |drive| drive.id).ok()?)
     }
 
     pub fn drive_mut(&mut self, id: DriveId) -> Option<&mut DriveRecord> {
         self.drives.iter_mut().find(|drive| drive.id == id.0)
+    }
+
+    pub fn drives_of(&self, node: NodeId) -> impl Iterator<Item = &DriveRecord> {
+        self.drives.iter().filter(move |drive| drive.host == node.0)
+    }
+
+    pub fn node(&self, id: NodeId) -> Option<&NodeRecord> {
+        self.nodes.get(self.nodes.binary_search_by_key(&id.0, |node| node.id).ok()?)
+    }
+
+    pub fn node_mut(&mut self, id: NodeId) -> Option<&mut NodeRecord> {
+        self.nodes.iter_mut().find(|node| node.id == id.0)
+    }
+
+    /// Adds the rack if it is new.
+    pub fn rack_id(&mut self, name: &str) -> u32 {
+        let at = self.racks.iter().position(|rack| rack == name).unwrap_or_else(|| {
+            self.racks.push(name.to_owned());
+            self.racks.len() - 1
+        });
+        at as u32 + 1
+    }
+
+    /// Orders the maps of one cluster.
+    pub fn age(&self) -> (u64, u64) {
+        (self.generation, self.version)
     }
 
     pub fn pool(&self, id: PoolId) -> Option<&PoolRecord> {

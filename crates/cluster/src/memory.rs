@@ -1,6 +1,6 @@
 //! The engine for tests and the simulator: state in memory, with latency and failures to order.
 
-use crate::{Change, Entry, Lease, Revision, State};
+use crate::{Change, Entry, Revision, State};
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
@@ -88,9 +88,5 @@ impl State for Memory {
             }
             Ok(outcome)
         })
-    }
-
-    fn lease(&self) -> LocalFuture<'_, Result<Lease>> {
-        Box::pin(async { Ok(Lease::default()) })
     }
 }

@@ -1,14 +1,18 @@
 //! The typed records in the cluster state. Each value is a format version byte, then protobuf.
 
-use crate::{Change, Entry, Map, Revision, State};
+use crate::{Change, Entry, Holder, Map, Revision, State};
 use std::sync::Arc;
 use std::time::Duration;
-use varve_io::{Result, error, fail};
+use tokio::time::Instant;
+use varve_io::{ErrorKind, Result, error, fail};
 
 pub const FORMAT: u8 = 1;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
-const ATTEMPTS: u32 = 20;
+/// Long enough for etcd to elect a leader.
+const RETRY_FOR: Duration = Duration::from_secs(4);
+/// How often a change to the map starts again because another came first.
+const MAP_ATTEMPTS: u64 = 50;
 
 /// Who owns a store, and where its state lies.
 #[derive(Clone, PartialEq, prost::Message)]
@@ -34,6 +38,27 @@ pub struct StoreRecord {
     pub root: Vec<u8>,
     #[prost(bytes = "vec", repeated, tag = "9")]
     pub journal: Vec<Vec<u8>>,
+    /// The segments that gateways may write to, which also only the store reads.
+    #[prost(bytes = "vec", repeated, tag = "10")]
+    pub grants: Vec<Vec<u8>>,
+    /// The owner of this epoch, unless it has let go.
+    #[prost(message, optional, tag = "11")]
+    pub holder: Option<Holder>,
+    #[prost(uint32, tag = "12")]
+    pub core: u32,
+    /// The node that should own it next, or zero for any.
+    #[prost(uint32, tag = "13")]
+    pub home: u32,
+    /// An administrator chose its home, so it goes back there whenever it can.
+    #[prost(bool, tag = "14")]
+    pub pinned: bool,
+}
+
+/// Names the elected controller. The office is free once that lease is gone.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct ControllerRecord {
+    #[prost(message, required, tag = "1")]
+    pub holder: Holder,
 }
 
 /// Reserves a dataset's name, and says which store to ask. The store has the last word: the
@@ -42,6 +67,9 @@ pub struct StoreRecord {
 pub struct NameRecord {
     #[prost(uint32, tag = "1")]
     pub store: u32,
+    /// Random. Only a request that bears it may give the store this name.
+    #[prost(fixed64, tag = "2")]
+    pub stamp: u64,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -63,6 +91,9 @@ impl Record for StoreRecord {
 }
 impl Record for NameRecord {
     const PREFIX: &'static str = "name/";
+}
+impl Record for ControllerRecord {
+    const PREFIX: &'static str = "controller/";
 }
 impl Record for ScrubRecord {
     const PREFIX: &'static str = "scrub/";
@@ -97,6 +128,11 @@ pub struct Versioned<T> {
 #[derive(Clone)]
 pub struct Records(pub Arc<dyn State>);
 
+/// Replaces or deletes a record that is still at `expected`.
+pub fn change<T: Record>(name: &str, expected: Revision, record: Option<&T>) -> Change {
+    Change { key: format!("{}{name}", T::PREFIX), expected, value: record.map(encode) }
+}
+
 fn typed<T: Record>(entry: Entry) -> Result<Versioned<T>> {
     let record =
         decode(&entry.value).map_err(|error| error.about(format!("cluster state, {}", entry.key)))?;
@@ -122,21 +158,54 @@ impl Records {
         expected: Revision,
         record: Option<&T>,
     ) -> Result<Revision> {
-        let change = Change { key: format!("{}{name}", T::PREFIX), expected, value: record.map(encode) };
-        let mut attempts = 0;
+        self.commit(vec![change(name, expected, record)]).await
+    }
+
+    /// As [`Self::swap`] for the first change, with which the others stand or fall.
+    async fn commit(&self, changes: Vec<Change>) -> Result<Revision> {
+        let (first, began) = (&changes[0], Instant::now());
         loop {
-            match self.0.commit(vec![change.clone()]).await {
-                Ok(Some(revision)) => return Ok(if record.is_some() { revision } else { Revision(0) }),
+            match self.0.commit(changes.clone()).await {
+                Ok(Some(revision)) => return Ok(if first.value.is_some() { revision } else { Revision(0) }),
                 Ok(None) => break,
-                Err(error) if attempts == ATTEMPTS => return Err(error),
-                Err(_) => attempts += 1,
+                Err(error) if began.elapsed() >= RETRY_FOR => return Err(error),
+                Err(_) => tokio::time::sleep(RETRY_PAUSE).await,
             }
-            tokio::time::sleep(RETRY_PAUSE).await;
         }
-        let found = self.0.get(&change.key).await?;
-        if found.as_ref().map(|entry| &entry.value) != change.value.as_ref() {
-            fail!(Conflict, "{} was changed by someone else", change.key);
+        let found = self.0.get(&first.key).await?;
+        if found.as_ref().map(|entry| &entry.value) != first.value.as_ref() {
+            fail!(Conflict, "{} was changed by someone else", first.key);
         }
         Ok(found.map_or(Revision(0), |entry| entry.revision))
+    }
+
+    /// Changes the newest map, or the one from `absent`, together with the other records that
+    /// `edit` names. Starts again if someone else comes first. `stamp` must be random.
+    pub async fn change_map<T>(
+        &self,
+        stamp: u64,
+        absent: impl Fn() -> Result<Map>,
+        mut edit: impl FnMut(&mut Map) -> Result<(T, Vec<Change>)>,
+    ) -> Result<(Map, T)> {
+        for attempt in 0..MAP_ATTEMPTS {
+            let (mut map, revision) = match self.get::<Map>("").await? {
+                Some(stored) => (stored.record, stored.revision),
+                None => (absent()?, Revision::default()),
+            };
+            let before = map.clone();
+            let (value, mut changes) = edit(&mut map)?;
+            if map == before && revision != Revision::default() {
+                return Ok((map, value));
+            }
+            (map.version, map.stamp) = (map.version + 1, stamp);
+            changes.insert(0, change("", revision, Some(&map)));
+            match self.commit(changes).await {
+                Err(error) if error.kind == ErrorKind::Conflict => {
+                    tokio::time::sleep(Duration::from_millis(varve_io::mix(stamp, attempt) % 50)).await;
+                }
+                outcome => return outcome.map(|_| (map, value)),
+            }
+        }
+        fail!(Unavailable, "the cluster's map keeps changing; try again")
     }
 }

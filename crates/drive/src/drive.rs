@@ -22,7 +22,8 @@ use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
-use tokio::time::timeout;
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, timeout};
 use varve_cluster::{Epoch, StoreId};
 use varve_io::sabotage::{Fault, broken};
 use varve_io::{Disk, SECTOR_BYTES};
@@ -31,6 +32,8 @@ use varve_io::{Disk, SECTOR_BYTES};
 pub const STALL_AFTER: Duration = Duration::from_secs(5);
 /// This many failed reads in a row mark a drive as failed.
 const READ_ERRORS: u32 = 16;
+/// How long a delete waits for its space to be free. Discards can take far longer than a stall.
+const REAP_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DriveError {
@@ -64,6 +67,7 @@ pub struct Drive {
     log: tokio::sync::Mutex<Log>,
     gauge: Gauge,
     free_bytes: AtomicU64,
+    latency_micros: AtomicU64,
     read_errors: AtomicU32,
     probing: AtomicBool,
     suspect: AtomicBool,
@@ -99,6 +103,7 @@ impl Drive {
             ledger: Mutex::new(ledger),
             log: tokio::sync::Mutex::new(log),
             gauge: Gauge::default(),
+            latency_micros: 0.into(),
             read_errors: 0.into(),
             probing: false.into(),
             suspect: false.into(),
@@ -127,12 +132,30 @@ impl Drive {
         self.free_bytes.load(Relaxed)
     }
 
+    /// A running average over recent appends and checks.
+    pub fn latency_micros(&self) -> u64 {
+        self.latency_micros.load(Relaxed)
+    }
+
+    fn took(&self, began: Instant) {
+        self.latency_micros
+            .store((3 * self.latency_micros() + began.elapsed().as_micros() as u64) / 4, Relaxed);
+    }
+
+    pub fn note_on(&self, subject: u32) -> Option<Note> {
+        self.ledger().table.notes.get(&subject).cloned()
+    }
+
     pub fn list(&self, store: StoreId) -> Vec<PieceId> {
         self.ledger().table.pieces_of(store).collect()
     }
 
     pub fn notes(&self) -> Vec<Note> {
         self.ledger().table.notes.values().cloned().collect()
+    }
+
+    pub fn fences(&self) -> Vec<(StoreId, Epoch)> {
+        self.ledger().table.fences.iter().map(|(store, epoch)| (*store, *epoch)).collect()
     }
 
     pub fn fence_of(&self, store: StoreId) -> Epoch {
@@ -206,11 +229,13 @@ impl Drive {
             let (spans, ticket) =
                 drive.change(|ledger| ledger.begin_write(piece, offset_bytes, length_bytes))?;
             // The extents' old owner is durably gone, so the data need not wait for their record.
+            let began = Instant::now();
             let (written, synced) = join(drive.disk.write(spans, data), drive.sync(ticket)).await;
+            drive.took(began);
             drive.usage.written_bytes.fetch_add(length_bytes as u64, Relaxed);
             drive.ledger().end_write(piece);
             written.map_err(|error| drive.fail(&error)).and(synced)?;
-            drive.reap().await;
+            drive.reap();
             // The new owner may not have waited for a stalled drive.
             drive.ledger().admit(StoreId(piece.store), Epoch(piece.epoch))
         })
@@ -255,7 +280,9 @@ impl Drive {
     pub async fn feel_pulse(self: &Arc<Self>) {
         let drive = self.clone();
         let pulse = async move {
+            let began = Instant::now();
             let mended = drive.label.mend(&*drive.disk).await.map_err(|error| drive.fail(&error))?;
+            drive.took(began);
             drive.suspect.fetch_or(mended, Relaxed);
             Ok(())
         };
@@ -318,7 +345,9 @@ impl Drive {
         self.start(async move {
             let ticket = drive.change(|ledger| act(ledger).map(|()| ledger.last_ticket()))?;
             drive.sync(ticket).await?;
-            drive.reap().await;
+            if let Some(reaping) = drive.reap() {
+                let _ = timeout(REAP_WAIT, reaping).await;
+            }
             Ok(())
         })
     }
@@ -369,15 +398,19 @@ impl Drive {
     }
 
     /// Frees the released extents that are safe to use again.
-    async fn reap(&self) {
-        let ripe = self.ledger().take_ripe();
-        for run in ripe {
-            let span = self.ledger().span_of(run);
-            self.disk.discard(span).await;
-            let mut ledger = self.ledger();
-            ledger.free.give(run);
-            self.free_bytes.store(ledger.free_bytes(), Relaxed);
-        }
+    fn reap(self: &Arc<Self>) -> Option<JoinHandle<()>> {
+        let (ripe, drive) = (self.ledger().take_ripe(), self.clone());
+        (!ripe.is_empty()).then(|| {
+            tokio::task::spawn_local(async move {
+                for run in ripe {
+                    let span = drive.ledger().span_of(run);
+                    drive.disk.discard(span).await;
+                    let mut ledger = drive.ledger();
+                    ledger.free.give(run);
+                    drive.free_bytes.store(ledger.free_bytes(), Relaxed);
+                }
+            })
+        })
     }
 
     fn fail(&self, error: &io::Error) -> DriveError {

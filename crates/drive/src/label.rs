@@ -48,11 +48,15 @@ pub enum Contents {
 impl Label {
     pub fn new(cluster: u64, drive: DriveId, serial: u64, disk_bytes: u64) -> Self {
         let size_bytes = disk_bytes - disk_bytes % SECTOR;
-        let extent_bytes = (size_bytes / 16384).next_power_of_two().clamp(16 << 10, 1 << 20);
+        let extent_bytes = Self::extent_bytes_for(size_bytes);
         let area_bytes = (size_bytes / extent_bytes * 32).next_multiple_of(SECTOR).max(128 << 10);
         let label = Self { cluster, drive: drive.0, serial, size_bytes, extent_bytes, area_bytes };
         assert!(size_bytes > 2 * label.data_offset() + extent_bytes, "callers refuse drives this small");
         label
+    }
+
+    pub fn extent_bytes_for(size_bytes: u64) -> u64 {
+        (size_bytes / 16384).next_power_of_two().clamp(16 << 10, 1 << 20)
     }
 
     pub fn id(&self) -> DriveId {

@@ -1,12 +1,13 @@
 //! What a drive holds, and the edits that change it. No I/O.
 
 use crate::free::Run;
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use std::collections::BTreeMap;
 use varve_cluster::{Epoch, StoreId};
 
 /// One drive's copy of a segment.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, prost::Message)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, prost::Message, Serialize, Deserialize)]
 pub struct PieceId {
     #[prost(uint32, tag = "1")]
     pub store: u32,
@@ -23,7 +24,7 @@ pub struct PieceId {
 }
 
 /// A copy of a record of the cluster state. The drive keeps the newest for each subject.
-#[derive(Clone, PartialEq, prost::Message)]
+#[derive(Clone, PartialEq, prost::Message, Serialize, Deserialize)]
 pub struct Note {
     /// A store's id, or zero for the map.
     #[prost(uint32, tag = "1")]

@@ -5,7 +5,11 @@
 use bytes::Bytes;
 use smallvec::SmallVec;
 use std::alloc::{self, Layout};
+use std::io;
+use std::pin::Pin;
 use std::ptr::NonNull;
+use std::task::{Context, Poll, ready};
+use tokio::io::{AsyncRead, ReadBuf};
 
 /// The unit of every write. A power cut may tear a write between sectors, or inside one that it
 /// covers, but leaves all other sectors alone.
@@ -68,6 +72,30 @@ impl Buffer {
 
     pub fn pad_to_sector(&mut self) {
         self.pad_to(self.len.next_multiple_of(SECTOR_BYTES));
+    }
+
+    /// Receives once, up to a length of `len`. Returns how many bytes came.
+    pub fn poll_fill(
+        &mut self,
+        context: &mut Context,
+        source: Pin<&mut impl AsyncRead>,
+        len: usize,
+    ) -> Poll<io::Result<usize>> {
+        assert!(self.len <= len && len <= self.layout.size());
+        // SAFETY: the range lies inside the allocation, and is taken as uninitialised.
+        let mut room = ReadBuf::uninit(unsafe {
+            std::slice::from_raw_parts_mut(self.start.add(self.len).as_ptr().cast(), len - self.len)
+        });
+        let start = room.filled().as_ptr();
+        ready!(source.poll_read(context, &mut room))?;
+        assert_eq!(start, room.filled().as_ptr(), "the source filled some other memory");
+        self.len += room.filled().len();
+        Poll::Ready(Ok(room.filled().len()))
+    }
+
+    /// The same bytes, copied only if they do not start on a sector.
+    pub fn aligned(bytes: Bytes) -> Bytes {
+        if bytes.as_ptr().addr().is_multiple_of(SECTOR_BYTES) { bytes } else { Self::padded(&bytes).freeze() }
     }
 
     pub fn freeze(self) -> Bytes {

@@ -1,9 +1,11 @@
 //! The error that every layer passes up to the operator or the client.
 
+use serde::{Deserialize, Serialize};
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What a caller can do about an error. Gateways map these to their protocol's codes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ErrorKind {
     /// The request makes no sense; repeating it will not help.
     Invalid,
@@ -19,7 +21,7 @@ pub enum ErrorKind {
 }
 
 /// The message names the object, the cause and, where there is one, the next step.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 #[error("{message}")]
 pub struct Error {
     pub kind: ErrorKind,

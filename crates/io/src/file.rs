@@ -28,6 +28,11 @@ impl Progress {
     pub fn get(&self) -> (u64, u64) {
         (self.0.0.load(Ordering::Relaxed), self.0.1.load(Ordering::Relaxed))
     }
+
+    pub fn set(&self, done_bytes: u64, total_bytes: u64) {
+        self.0.0.store(done_bytes, Ordering::Relaxed);
+        self.0.1.store(total_bytes, Ordering::Relaxed);
+    }
 }
 
 pub struct FileDisk {

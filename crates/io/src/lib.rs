@@ -15,7 +15,7 @@ pub mod sabotage;
 mod transfer;
 
 pub use buffer::{Buffer, Payload, SECTOR_BYTES, zeros};
-pub use checksum::{crc32c, crc32c_salted};
+pub use checksum::{Crc32c, crc32c, crc32c_salted};
 pub use core::{LocalFuture, Main, breathe, start_core};
 pub use disk::{Disk, Span, Spans};
 pub use error::{Error, ErrorKind, Result};

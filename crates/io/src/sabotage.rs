@@ -27,6 +27,14 @@ pub enum Fault {
     IgnoreFence,
     /// Rule 5: answer reads after the lease has ended.
     IgnoreLease,
+    /// Rule 5: take a doubted lease away without waiting for it to run out.
+    HastyEviction,
+    /// Rule 5: take over a store whose owner has neither let go nor lost its lease.
+    IgnoreHolder,
+    /// Rule 6: commit blocks of a grant that has been revoked.
+    CommitRevokedGrant,
+    /// Rule 6: delete the pieces of a later epoch.
+    DeleteLaterEpoch,
     /// Rule 6: delete segments before a published root condemns them.
     DeleteBeforePublish,
     /// Rule 7: free blocks that a snapshot still sees.
@@ -35,6 +43,10 @@ pub enum Fault {
     ReuseBeforeRelease,
     /// Rule 8: let a fenced session write.
     IgnoreSessionFence,
+    /// Rule 8: apply a request again when it is retried.
+    ForgetRequests,
+    /// Rule 8: let a gateway that has stalled resume its sessions.
+    ResumeStalled,
     /// Rule 9: return blocks without checking them.
     SkipChecksum,
     /// Rule 10: keep roots off the drives.
@@ -47,6 +59,8 @@ pub enum Fault {
     UnboundedCache,
     /// Rule 13: open drives of a newer format.
     IgnoreFormatVersion,
+    /// Rule 13: serve nodes that are not in the map, or are of another generation.
+    TrustStrangers,
 }
 
 #[cfg(feature = "sabotage")]

@@ -2,16 +2,24 @@
 //! even if its future is dropped.
 
 use crate::control::Control;
+use crate::member::Roster;
 use crate::platform::DriveSpec;
 use crate::pools::{self, DEFAULT_POOL, PoolSpec};
 use crate::report::Report;
 use crate::stores::DEFAULT_TENANT;
+use futures_util::future::join_all;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+use tokio::time::timeout;
 use varve_client::{Client, Cores};
-use varve_cluster::DriveId;
+use varve_cluster::{DriveId, Map, NodeId};
 use varve_io::{Progress, Result, fail};
 use varve_volume::VolumeInfo;
 use varve_volume::manage::{self, Change};
+
+const HAND_OVER_TIME: Duration = Duration::from_secs(6);
+const MOST_GRACE_SECONDS: u64 = 30 * 86_400;
 
 #[derive(Clone)]
 pub struct Node {
@@ -41,15 +49,24 @@ impl Node {
         self.gateway_bytes
     }
 
-    /// Takes a checkpoint of each store, and ends the cores.
+    /// Hands its stores to other nodes or takes a checkpoint of each, and ends the cores.
     pub async fn stop(&self) {
         let stop = async |control: Arc<Control>, _| {
-            // A change that is stuck on a drive is not waited for: any moment is safe to stop in.
-            let _turn = tokio::time::timeout(varve_drive::STALL_AFTER, control.turn.lock()).await;
-            futures_util::future::join_all(
-                control.cores.routes().into_keys().map(|store| control.close_store(store)),
-            )
-            .await;
+            // Nothing that is stuck is waited for: any moment is safe to stop in.
+            control.stopping.store(true, Relaxed);
+            let (lease, mut patience) = (control.cores.lease(), Duration::from_secs(10));
+            let _turn = if control.membership.is_none() {
+                timeout(varve_drive::STALL_AFTER, control.turn.lock()).await.ok()
+            } else {
+                if lease.holds() {
+                    let _ = timeout(HAND_OVER_TIME, control.evacuate(control.this())).await;
+                }
+                patience /= 10;
+                None
+            };
+            join_all(control.cores.routes().into_keys().map(|store| control.close_store(store, patience)))
+                .await;
+            let _ = timeout(patience, control.records().surrender(&lease)).await;
             control.shelf.update(|inventory| inventory.drives.clear());
             control.cores.stop();
             Ok(())
@@ -61,6 +78,70 @@ impl Node {
     pub async fn report(&self) -> Report {
         let report = self.run(async |control, _| Ok(control.report().await)).await;
         report.unwrap_or_default()
+    }
+
+    pub fn roster(&self) -> Roster {
+        let (this, inventory) = (self.control.this(), self.control.shelf.inventory());
+        let answers = |id| id == this || inventory.reached.contains(&id);
+        let nodes = inventory.map.nodes.iter().map(|node| (node.clone(), answers(NodeId(node.id)))).collect();
+        Roster { this, controls: self.control.controls(), nodes, last_node: inventory.map.last_node }
+    }
+
+    /// Ends once this node has left the cluster.
+    pub async fn removed(&self) {
+        while self.control.membership.is_none() || self.control.map().node(self.control.this()).is_some() {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    /// Starts to empty a node, working or not. It leaves once it has no data, no store and no vote.
+    pub async fn drain_node(&self, node: &str) -> Result<()> {
+        let node = node.to_owned();
+        self.run(async move |control, _| control.set_node_draining(&node, true).await).await
+    }
+
+    pub async fn cancel_node_drain(&self, node: &str) -> Result<()> {
+        let node = node.to_owned();
+        self.run(async move |control, _| control.set_node_draining(&node, false).await).await
+    }
+
+    /// Returns once the node has handed over its stores. Refuses if stopping it would endanger data
+    /// or the quorum.
+    pub async fn set_maintenance(&self, node: &str, on: bool) -> Result<()> {
+        let node = node.to_owned();
+        self.run(async move |control, _| control.set_maintenance(&node, on).await).await
+    }
+
+    /// How long a node may be down before its data is rebuilt elsewhere.
+    pub async fn set_grace(&self, seconds: u64) -> Result<()> {
+        if !(1..=MOST_GRACE_SECONDS).contains(&seconds) {
+            fail!(Invalid, "the grace time must be from 1 second to 30 days");
+        }
+        let set = move |map: &mut Map| {
+            map.grace_seconds = Some(seconds);
+            Ok(())
+        };
+        self.run(async move |control, _| control.change_map(set).await).await
+    }
+
+    /// The volumes that share its store go with it. They stay on that node whenever it can take them.
+    pub async fn move_volume_to_node(&self, volume: &str, node: &str) -> Result<VolumeInfo> {
+        let (name, node) = (volume.to_owned(), node.to_owned());
+        self.run(async move |control, client| control.move_to_node(&client, &name, &node).await).await?;
+        self.volume(volume).await
+    }
+
+    /// Returns once the volume has the new pool's protection.
+    pub async fn move_volume_to_pool(
+        &self,
+        volume: &str,
+        pool: &str,
+        progress: Progress,
+    ) -> Result<VolumeInfo> {
+        let (name, pool) = (volume.to_owned(), pool.to_owned());
+        self.run(async move |control, client| control.move_to_pool(&client, &name, &pool, progress).await)
+            .await?;
+        self.volume(volume).await
     }
 
     pub async fn create_pool(&self, spec: PoolSpec) -> Result<()> {
@@ -122,6 +203,7 @@ impl Node {
         let (owned, pool) = (name.to_owned(), pool.unwrap_or(DEFAULT_POOL).to_owned());
         let create = async move |control: Arc<Control>, client: Client| {
             let _turn = control.turn.lock().await;
+            control.refresh_map().await?;
             let store = control.store_for(pools::named(&control.map(), &pool)?).await?;
             manage::create(&client, store, &owned, size_bytes, control.platform.unix_seconds()).await
         };
@@ -159,6 +241,11 @@ impl Node {
     /// Replaces the list of networks whose clients may connect.
     pub async fn set_allow(&self, name: &str, networks: &[String]) -> Result<VolumeInfo> {
         self.change_and_show(name, Change::Allow { networks: networks.to_vec() }, name).await
+    }
+
+    pub async fn edit_allow(&self, name: &str, add: &[String], remove: &[String]) -> Result<VolumeInfo> {
+        self.change_and_show(name, Change::EditAllow { add: add.to_vec(), remove: remove.to_vec() }, name)
+            .await
     }
 
     pub async fn create_snapshot(&self, volume: &str, snapshot: &str) -> Result<VolumeInfo> {

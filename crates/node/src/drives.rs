@@ -4,9 +4,11 @@
 
 use crate::control::{Control, path_of};
 use crate::intake::{Found, seen_at};
-use crate::platform::DriveSpec;
+use crate::observe::Observed;
+use crate::platform::{DEFAULT_DRIVE_BYTES, DriveSpec};
 use crate::pools::fit_automatic;
-use varve_cluster::{DriveId, DriveRecord, Map};
+use std::collections::BTreeMap;
+use varve_cluster::{DriveId, DriveRecord, Map, NodeId};
 use varve_drive::Health;
 use varve_io::{Progress, Result, error, fail};
 
@@ -14,7 +16,48 @@ fn member(map: &Map, id: DriveId) -> Result<&DriveRecord> {
     map.drive(id).ok_or_else(|| error!(NotFound, "there is no {id}; see `varve drive list`"))
 }
 
+/// Whether the drives that are not draining could hold all the copies, and a tenth more.
+fn has_room(map: &Map, stores: &[Observed]) -> bool {
+    let staying = || map.drives.iter().filter(|drive| !drive.draining);
+    let mut needed_bytes = 0;
+    for pool in &map.pools {
+        let own = stores.iter().filter(|store| store.pool.0 == pool.id);
+        let stored_bytes: u64 = own.filter_map(|store| Some(store.health.as_ref()?.stored_bytes)).sum();
+        let mut by_domain = BTreeMap::new();
+        staying().for_each(|drive| {
+            *by_domain.entry(drive.domain(pool.failure_domain())).or_insert(0) += drive.size_bytes
+        });
+        let width = pool.copies.min(by_domain.len() as u32);
+        if stored_bytes
+            > varve_placement::fit_bytes(&mut by_domain.into_values().collect::<Vec<_>>(), width) / 10 * 9
+        {
+            return false;
+        }
+        needed_bytes += stored_bytes * u64::from(pool.copies);
+    }
+    needed_bytes <= staying().map(|drive| drive.size_bytes).sum::<u64>() / 10 * 9
+}
+
 impl Control {
+    /// Refuses a drive so small that the data would no longer fit, as when it would take the place of
+    /// a larger one, or give the default pool another copy.
+    async fn check_newcomer(&self, size_bytes: u64, replacing: Option<DriveId>) -> Result<()> {
+        let (stores, inventory) = (self.observe_stores().await?, self.shelf.inventory());
+        let (mut map, id) = (Map::clone(&inventory.map), inventory.map.last_drive + 1);
+        let was_roomy = has_room(&map, &stores);
+        map.drives.iter_mut().for_each(|drive| drive.draining |= replacing == Some(DriveId(drive.id)));
+        map.drives.push(DriveRecord { id, size_bytes, host: self.this().0, ..DriveRecord::default() });
+        fit_automatic(&mut map, |drive| drive.id == id || inventory.is_up(drive));
+        if was_roomy && !has_room(&map, &stores) {
+            fail!(
+                NoSpace,
+                "a drive of {} MiB is too small for its share of the data; give a larger one",
+                size_bytes >> 20
+            );
+        }
+        Ok(())
+    }
+
     /// Takes a new drive, or takes back a member that was missing or had failed.
     pub async fn add_drive(
         &self,
@@ -22,7 +65,11 @@ impl Control {
         replacing: Option<DriveId>,
         progress: Progress,
     ) -> Result<DriveId> {
+        self.refresh_map().await?;
         let inventory = self.shelf.inventory();
+        if inventory.map.node(self.this()).is_none_or(|node| node.draining) {
+            fail!(Conflict, "this node is leaving the cluster; cancel its drain first");
+        }
         replacing.map(|old| member(&inventory.map, old)).transpose()?;
         let here = inventory
             .drives
@@ -41,7 +88,7 @@ impl Control {
         drop(inventory);
         let turn = self.turn.lock().await;
         match self.identify(&spec).await? {
-            Found::Unusable(error) => Err(error),
+            Found::Unusable(error) | Found::Busy(error) => Err(error),
             Found::Member(drive) if replacing.is_some() => {
                 fail!(
                     Conflict,
@@ -52,10 +99,13 @@ impl Control {
             }
             Found::Member(drive) => {
                 let id = self.readmit(&spec, drive)?;
-                self.change_map(|map| Ok((seen_at(map, id, &spec), id).1)).await
+                self.change_map(|map| Ok((seen_at(map, id, &spec, self.this()), id).1)).await
             }
             Found::Free(opened) => {
                 drop(turn);
+                self.check_size(&spec, opened.as_ref())?;
+                let size_bytes = opened.as_ref().map(|opened| opened.disk.size_bytes()).or(spec.size_bytes);
+                self.check_newcomer(size_bytes.unwrap_or(DEFAULT_DRIVE_BYTES), replacing).await?;
                 let prepared = self.prepare(spec, opened, progress).await?;
                 let _turn = self.turn.lock().await;
                 self.enlist(prepared, replacing).await
@@ -64,38 +114,37 @@ impl Control {
     }
 
     pub async fn set_draining(&self, id: DriveId, draining: bool) -> Result<()> {
-        let _turn = self.turn.lock().await;
-        let stores = self.observe_stores().await?;
-        let inventory = self.shelf.inventory();
-        let change = |map: &mut Map| {
-            member(map, id)?;
-            map.drive_mut(id).expect("it is a member").draining = draining;
-            fit_automatic(map, |drive| inventory.is_up(drive));
-            if !draining {
-                return Ok(());
+        let mark = |map: &mut Map| {
+            let host = NodeId(member(map, id)?.host);
+            if !draining && map.node(host).is_some_and(|node| node.draining) {
+                fail!(Conflict, "the whole of {host} is draining; cancel that instead");
             }
+            map.drive_mut(id).expect("it is a member").draining = draining;
+            Ok(())
+        };
+        self.drain(mark, draining.then_some(&format!("add a drive, or replace {id} instead"))).await
+    }
+
+    /// Changes which drives drain. With `advice`, it refuses if those that stay would not be enough.
+    pub async fn drain(&self, mark: impl Fn(&mut Map) -> Result<()>, advice: Option<&str>) -> Result<()> {
+        let _turn = self.turn.lock().await;
+        let (stores, inventory) = (self.observe_stores().await?, self.shelf.inventory());
+        let change = |map: &mut Map| {
+            mark(map)?;
+            fit_automatic(map, |drive| inventory.is_up(drive));
+            let Some(advice) = advice else { return Ok(()) };
             for pool in &map.pools {
                 let (level, name, copies) = (pool.failure_domain(), &pool.name, pool.copies);
                 let left = map.domains(level, |drive| !drive.draining);
                 if left < copies {
                     fail!(
                         Conflict,
-                        "the pool {name} keeps {copies} copies, and only {left} {level}(s) would be left; replace {id} instead"
+                        "the pool {name} keeps {copies} copies, and only {left} {level}(s) would be left; {advice}"
                     );
                 }
             }
-            let copies = |pool| map.pool(pool).map_or(0, |pool| u64::from(pool.copies));
-            let needed_bytes: u64 = stores
-                .iter()
-                .filter_map(|store| Some(store.health.as_ref()?.stored_bytes * copies(store.pool)))
-                .sum();
-            let left_bytes: u64 =
-                map.drives.iter().filter(|drive| !drive.draining).map(|drive| drive.size_bytes).sum();
-            if needed_bytes > left_bytes / 10 * 9 {
-                fail!(
-                    NoSpace,
-                    "the other drives have too little room for the data; add a drive, or replace {id} instead"
-                );
+            if !has_room(map, &stores) {
+                fail!(NoSpace, "the other drives have too little room for the data; {advice}");
             }
             Ok(())
         };
@@ -104,32 +153,34 @@ impl Control {
 
     /// The caller holds the turn.
     pub async fn remove_drained(&self) -> Result<()> {
-        if !self.map().drives.iter().any(|drive| drive.draining) {
+        let map = self.map();
+        if !map.drives.iter().any(|drive| drive.draining) {
             return Ok(());
         }
-        // What an offline store keeps is not known, so it keeps every drive.
+        // What an offline store keeps is not known, nor where one with an older map is about to write.
         let stores = self.observe_stores().await?;
         let holds = |id| {
             stores.iter().any(|store| {
-                store
-                    .health
-                    .as_ref()
-                    .is_none_or(|health| !health.noted || health.held_bytes.contains_key(&id))
+                store.health.as_ref().is_none_or(|health| {
+                    !health.noted || health.map_version != map.version || health.held_bytes.contains_key(&id)
+                })
             })
         };
-        let map = self.map();
         let empty: Vec<_> =
             map.drives.iter().filter(|drive| drive.draining && !holds(DriveId(drive.id))).collect();
         if empty.is_empty() {
             return Ok(());
         }
-        empty.iter().for_each(|drive| tracing::info!("drive {} is empty, and leaves the cluster", drive.id));
-        let paths: Vec<_> = empty.iter().map(|drive| path_of(drive)).collect();
-        crate::control::lock(&self.strays).retain(|stray| !paths.contains(&stray.path));
-        let remove = |map: &mut Map| {
-            map.drives.retain(|drive| empty.iter().all(|gone| gone.id != drive.id));
-            Ok(())
+        let remove = |newest: &mut Map| {
+            let unchanged = newest.version == map.version;
+            newest.drives.retain(|drive| !unchanged || empty.iter().all(|gone| gone.id != drive.id));
+            Ok(unchanged)
         };
-        self.change_map(remove).await
+        if self.change_map(remove).await? {
+            empty
+                .iter()
+                .for_each(|drive| tracing::info!("drive {} is empty, and leaves the cluster", drive.id));
+        }
+        Ok(())
     }
 }

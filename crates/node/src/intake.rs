@@ -8,10 +8,13 @@ use crate::platform::{DriveSpec, Opened, Platform};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use tokio::time::timeout;
-use varve_cluster::{DriveId, DriveRecord, Map, StoreRecord};
+use varve_cluster::{DriveId, DriveRecord, Map, NodeId, StoreRecord};
 use varve_drive::{Contents, Drive, Label, STALL_AFTER};
 use varve_io::sabotage::{Fault, broken};
 use varve_io::{Error, ErrorKind, Progress, Result, error, fail};
+
+/// The table of a large disk takes some seconds to read.
+const OPEN_TIME: std::time::Duration = std::time::Duration::from_secs(20);
 
 pub enum Found {
     Member(Arc<Drive>),
@@ -19,6 +22,8 @@ pub enum Found {
     Free(Option<Opened>),
     /// It holds something else, or does not work.
     Unusable(Error),
+    /// Something else has it open.
+    Busy(Error),
 }
 
 /// A disk that is ready to be labelled.
@@ -39,7 +44,7 @@ pub async fn read_disk(
     let contents = contents.map_err(|cause| error!(Unavailable, "{path} cannot be read: {cause}"))?;
     let drive = match contents {
         Contents::Drive(label) => {
-            Some(timeout(2 * STALL_AFTER, Drive::open(opened.disk.clone(), label)).await.map_err(silent)?)
+            Some(timeout(OPEN_TIME, Drive::open(opened.disk.clone(), label)).await.map_err(silent)?)
         }
         _ => None,
     };
@@ -57,28 +62,28 @@ pub fn newer_format(spec: &DriveSpec, found: u32, known: u32) -> Error {
 fn stale(spec: &DriveSpec) -> Error {
     error!(
         Conflict,
-        "the node's directory is older than the drive {}, as a restored backup would be; \
+        "the cluster state is older than the drive {}, as a restored backup would be; \
          run `varve recover` with all the drives to rebuild it",
         spec.path.display()
     )
 }
 
 impl Control {
-    /// Fails if going on could do harm: the disk is in use, or is newer than this node knows.
+    /// Fails if going on could do harm: the disk is newer than this node knows.
     pub async fn identify(&self, spec: &DriveSpec) -> Result<Found> {
         let (map, path) = (self.map(), spec.path.display());
         let (opened, contents, drive) = match read_disk(&*self.platform, spec).await {
             Ok(read) => read,
             Err(error) if error.kind == ErrorKind::NotFound => return Ok(Found::Free(None)),
-            Err(error) if error.kind == ErrorKind::Conflict => return Err(error),
+            Err(error) if error.kind == ErrorKind::Conflict => return Ok(Found::Busy(error)),
             Err(error) => return Ok(Found::Unusable(error)),
         };
         let refusal = match (contents, drive) {
             (Contents::Blank, _) => None,
             (Contents::NewerFormat { found, known }, _) => return Err(newer_format(spec, found, known)),
             (Contents::Drive(label), Some(drive)) if label.cluster == map.cluster => {
-                let ahead =
-                    label.drive > map.last_drive || self.is_ahead(&map, drive.as_deref().ok()).await?;
+                let ahead = self.is_ahead(&label, drive.as_deref().ok()).await?;
+                let map = self.map();
                 if ahead && !broken(Fault::TrustStaleState) {
                     return Err(stale(spec));
                 }
@@ -113,7 +118,21 @@ impl Control {
     }
 
     /// Whether the drive knows of anything that the cluster state does not.
-    async fn is_ahead(&self, map: &Map, drive: Option<&Drive>) -> Result<bool> {
+    async fn is_ahead(&self, label: &Label, drive: Option<&Drive>) -> Result<bool> {
+        let mut judged = None;
+        // Other nodes may have changed the map, as by deleting a store.
+        while judged != Some(self.map().version) {
+            let map = self.map();
+            if label.drive <= map.last_drive && !self.has_newer_note(&map, drive).await? {
+                return Ok(false);
+            }
+            judged = Some(map.version);
+            self.refresh_map().await?;
+        }
+        Ok(true)
+    }
+
+    async fn has_newer_note(&self, map: &Map, drive: Option<&Drive>) -> Result<bool> {
         for note in drive.map(Drive::notes).unwrap_or_default() {
             let known = match note.subject {
                 MAP_NOTE => Some((map.generation, map.version)),
@@ -173,16 +192,15 @@ impl Control {
         Prepared { spec, disk }: Prepared,
         replacing: Option<DriveId>,
     ) -> Result<DriveId> {
+        let mut taken = None;
         let next_id = |map: &mut Map| {
             map.last_drive += 1;
-            Ok((map.cluster, DriveId(map.last_drive)))
+            taken = Some((map.cluster, DriveId(map.last_drive)));
+            Ok(((), vec![]))
         };
         // With every drive down the id cannot be noted, and a new drive is just what is needed.
-        let before = self.map().last_drive;
-        let (cluster, id) = match self.change_map(next_id).await {
-            Err(_) if self.map().last_drive > before => (self.map().cluster, DriveId(self.map().last_drive)),
-            outcome => outcome?,
-        };
+        self.record_change(next_id).await?;
+        let (cluster, id) = taken.expect("the change was made");
         let label = Label::new(cluster, id, self.platform.random(), disk.size_bytes());
         let path = spec.path.display();
         let formatted = timeout(STALL_AFTER, Drive::format(disk, label)).await;
@@ -197,14 +215,19 @@ impl Control {
             size_bytes: label.capacity_bytes(),
             class: spec.class.unwrap_or_default().into(),
             sparse: spec.sparse,
+            host: self.this().0,
+            rack: inventory.map.node(self.this()).map_or(0, |node| node.rack),
             ..DriveRecord::default()
         };
         let join = |map: &mut Map| {
             for old in &mut map.drives {
-                let gone = !inventory.drives.contains_key(&DriveId(old.id)) && path_of(old) == spec.path;
+                let missing = old.host == record.host && !inventory.drives.contains_key(&DriveId(old.id));
+                let gone = missing && path_of(old) == spec.path && old.id != id.0;
                 old.draining |= gone || replacing == Some(DriveId(old.id));
             }
-            map.drives.push(record);
+            if let Err(at) = map.drives.binary_search_by_key(&id.0, |drive| drive.id) {
+                map.drives.insert(at, record.clone());
+            }
             crate::pools::fit_automatic(map, |drive| drive.id == id.0 || inventory.is_up(drive));
             Ok(())
         };
@@ -213,8 +236,11 @@ impl Control {
             return joined.map(|()| id);
         }
         self.shelf.update(|inventory| drop(inventory.drives.insert(id, drive)));
-        crate::control::lock(&self.strays).retain(|stray| stray.path != spec.path);
-        self.note_map().await.map(|()| id)
+        self.seen().strays.retain(|stray| stray.path != spec.path);
+        if !self.note_map().await {
+            fail!(Unavailable, "no drive could record the change; see `varve status`");
+        }
+        Ok(id)
     }
 
     /// Puts a member that was missing back in service. The caller holds the turn.
@@ -228,14 +254,16 @@ impl Control {
             );
         }
         self.shelf.update(|inventory| drop(inventory.drives.insert(id, drive)));
-        crate::control::lock(&self.strays).retain(|stray| stray.path != spec.path);
+        self.seen().strays.retain(|stray| stray.path != spec.path);
         Ok(id)
     }
 }
 
 /// Records where a member was found, and what the user now says of it.
-pub fn seen_at(map: &mut Map, id: DriveId, spec: &DriveSpec) {
+pub fn seen_at(map: &mut Map, id: DriveId, spec: &DriveSpec, host: NodeId) {
+    let rack = map.node(host).map_or(0, |node| node.rack);
     if let Some(record) = map.drive_mut(id) {
+        (record.host, record.rack) = (host.0, rack);
         record.path = spec.path.as_os_str().as_bytes().to_vec();
         record.class = spec.class.map_or(record.class, i32::from);
         record.sparse |= spec.sparse;

@@ -1,23 +1,37 @@
 //! A running node: its cores, its drives, the stores that it opens, and their supervision.
 //! Knows nothing of what keys mean.
 //!
-//! Control runs on core 0, one change at a time. Clients' reads and writes never pass through it.
+//! Control runs on core 0. Clients' reads and writes never pass through it.
 
 mod api;
+mod assign;
+mod calls;
 mod control;
+mod controller;
 mod drives;
+mod gather;
 mod intake;
+mod member;
+mod moves;
+mod nodes;
 mod observe;
+mod peers;
 mod platform;
 mod pools;
 mod recover;
 mod report;
+mod roll_call;
 mod scrub;
+mod share;
+mod standing;
 mod start;
 mod stores;
+mod summary;
 mod supervise;
 
 pub use api::Node;
+pub use assign::{Posting, Seat, assign};
+pub use member::{FIRST_NODE, Membership, Quorum, Roster, admit_node};
 pub use platform::{DriveSpec, Opened, Platform};
 pub use pools::PoolSpec;
 pub use recover::{Recovered, Salvage};

@@ -7,7 +7,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use varve_cluster::DriveClass;
 use varve_io::{Disk, FileDisk, LocalFuture, Main, Progress, Result, error, fail};
 
-const DEFAULT_DRIVE_BYTES: u64 = 4 << 30;
+pub const DEFAULT_DRIVE_BYTES: u64 = 4 << 30;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct DriveSpec {

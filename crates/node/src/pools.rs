@@ -1,8 +1,9 @@
 //! Creates and deletes pools.
 
-use crate::control::{Control, lock};
+use crate::calls::Retire;
+use crate::control::Control;
 use varve_client::Client;
-use varve_cluster::{DriveRecord, FailureDomain, Map, PoolRecord, StoreId, StoreRecord};
+use varve_cluster::{DriveRecord, FailureDomain, Map, NameRecord, PoolRecord, StoreId};
 use varve_io::{Result, error, fail};
 
 pub const DEFAULT_POOL: &str = "default";
@@ -16,7 +17,8 @@ pub struct PoolSpec {
     pub copies: u32,
     /// By default one fewer than the copies, but at least one.
     pub min: Option<u32>,
-    pub failure_domain: FailureDomain,
+    /// By default the host once there are hosts enough, and the drive until then.
+    pub failure_domain: Option<FailureDomain>,
 }
 
 fn usual_min(copies: u32) -> u32 {
@@ -30,29 +32,30 @@ fn add(map: &mut Map, spec: PoolSpec, automatic: bool) {
         name: spec.name,
         copies: spec.copies,
         min: spec.min.unwrap_or(usual_min(spec.copies)),
-        failure_domain: spec.failure_domain.into(),
+        failure_domain: spec.failure_domain.unwrap_or(FailureDomain::Drive).into(),
+        spreads: spec.failure_domain.is_none(),
         groups: varve_placement::GROUPS,
         automatic,
     });
 }
 
 pub fn add_default(map: &mut Map) {
-    add(
-        map,
-        PoolSpec {
-            name: DEFAULT_POOL.to_owned(),
-            copies: 1,
-            min: None,
-            failure_domain: FailureDomain::Drive,
-        },
-        true,
-    );
+    add(map, PoolSpec { name: DEFAULT_POOL.to_owned(), copies: 1, min: None, failure_domain: None }, true);
 }
 
 /// An automatic pool gains copies as working drives arrive. It loses one only when the user takes a
-/// drive away, and never because a drive has failed.
+/// drive away, and never because a drive has failed. Pools that spread take the host as their
+/// failure domain as working hosts arrive.
 pub fn fit_automatic(map: &mut Map, is_up: impl Fn(&DriveRecord) -> bool) {
+    let hosts = map.domains(FailureDomain::Host, |drive| !drive.draining);
+    let hosts_up = map.domains(FailureDomain::Host, |drive| !drive.draining && is_up(drive));
     for at in 0..map.pools.len() {
+        let pool = &mut map.pools[at];
+        if pool.spreads && hosts_up >= if pool.automatic { 2 } else { pool.copies.max(2) } {
+            pool.set_failure_domain(FailureDomain::Host);
+        } else if pool.automatic && hosts < 2 {
+            pool.set_failure_domain(FailureDomain::Drive);
+        }
         let (pool, level) = (&map.pools[at], map.pools[at].failure_domain());
         if pool.automatic {
             let working = map.domains(level, |drive| !drive.draining && is_up(drive));
@@ -74,7 +77,8 @@ pub fn named<'a>(map: &'a Map, name: &str) -> Result<&'a PoolRecord> {
 
 impl Control {
     pub async fn create_pool(&self, spec: PoolSpec) -> Result<()> {
-        let PoolSpec { name, copies, failure_domain: level, .. } = spec.clone();
+        let (PoolSpec { name, copies, .. }, inventory) = (spec.clone(), self.shelf.inventory());
+        let level = spec.failure_domain.unwrap_or(FailureDomain::Drive);
         varve_volume::check_name("pool", &name)?;
         if !(1..=MOST_COPIES).contains(&copies) {
             fail!(Invalid, "a pool keeps 1 to {MOST_COPIES} copies, not {copies}");
@@ -94,7 +98,8 @@ impl Control {
             if domains < copies {
                 fail!(Invalid, "{copies} copies need {copies} {level}s, and there are {domains}; add more, or keep fewer copies");
             }
-            add(map, spec, false);
+            add(map, spec.clone(), false);
+            fit_automatic(map, |drive| inventory.is_up(drive));
             Ok(())
         })
         .await
@@ -102,17 +107,19 @@ impl Control {
 
     pub async fn delete_pool(&self, client: &Client, name: &str) -> Result<()> {
         let _turn = self.turn.lock().await;
+        self.refresh_map().await?;
         let pool = named(&self.map(), name)?.clone();
         if pool.automatic {
             fail!(Invalid, "the pool {name} cannot be deleted");
         }
-        let stores = self.stores_of(pool.id).await?;
-        if stores.iter().any(|store| self.cores.owner(*store).is_none()) {
+        let stores = self.observe_stores().await?.into_iter().filter(|store| store.pool.0 == pool.id);
+        let Some(stores) = stores.map(|store| Some((store.id, store.node?))).collect::<Option<Vec<_>>>()
+        else {
             fail!(
                 Unavailable,
                 "part of the pool {name} is offline, and may hold volumes; see `varve status`"
             );
-        }
+        };
         if let Some(volume) = varve_volume::list(client).await?.iter().find(|volume| volume.pool == name) {
             fail!(
                 Conflict,
@@ -120,48 +127,39 @@ impl Control {
                 volume.name
             );
         }
-        for store in &stores {
-            self.close_store(*store).await;
+        for (store, node) in stores {
+            self.ask(node, Retire(store)).await??;
         }
+        // A store is made together with a change to the map, so none can slip in after this look.
+        self.refresh_map().await?;
+        let last_store = self.map().last_store;
+        let is_used = self.postings().await?.stores.iter().any(|(_, of)| of.0 == pool.id);
         self.change_map(|map| {
+            if is_used || map.last_store != last_store {
+                fail!(Conflict, "a volume is being created just now; try again");
+            }
             map.pools.retain(|other| other.id != pool.id);
-            map.retired_stores.extend(stores.iter().map(|store| store.0));
             Ok(())
         })
         .await?;
         self.purge_retired().await
     }
 
-    pub async fn stores_of(&self, pool: u32) -> Result<Vec<StoreId>> {
-        let stores = self.records().list::<StoreRecord>().await?;
-        Ok(stores
-            .iter()
-            .filter(|store| store.record.pool == pool)
-            .map(|store| StoreId(store.record.id))
-            .collect())
-    }
-
-    /// Removes what is left of deleted pools' stores. The caller holds the turn.
+    /// Removes what is left of deleted stores from this node's drives, and their names.
     pub async fn purge_retired(&self) -> Result<()> {
-        let inventory = self.shelf.inventory();
+        let (inventory, mut purged) = (self.shelf.inventory(), false);
         for store in inventory.map.retired_stores.iter().map(|store| StoreId(*store)) {
             for drive in inventory.up_drives().filter(|drive| drive.fence_of(store).0 != u32::MAX) {
                 // A drive that fails here is tried again when it is back.
-                let _ = drive.purge(store).await;
+                purged |= drive.purge(store).await.is_ok();
             }
-            if let Some(record) = self.records().get::<StoreRecord>(&store.0.to_string()).await? {
-                for name in self
-                    .records()
-                    .list::<varve_cluster::NameRecord>()
-                    .await?
-                    .iter()
-                    .filter(|name| name.record.store == store.0)
-                {
-                    self.records().swap::<varve_cluster::NameRecord>(&name.name, name.revision, None).await?;
-                }
-                self.records().swap::<StoreRecord>(&record.name, record.revision, None).await?;
+            self.seen().offline.remove(&store);
+        }
+        for name in if purged { self.records().list::<NameRecord>().await? } else { vec![] } {
+            if inventory.map.retired_stores.contains(&name.record.store) {
+                // Another node may be doing the same, and the next taker would clear it too.
+                let _ = self.records().swap::<NameRecord>(&name.name, name.revision, None).await;
             }
-            lock(&self.offline).remove(&store);
         }
         Ok(())
     }

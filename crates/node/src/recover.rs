@@ -1,23 +1,19 @@
 //! Rebuilds the cluster state from the notes on the drives.
-//!
-//! The newest note of a store names a root whose segments all exist and every journal segment that
-//! was written, so opening the store from it loses nothing. The new state starts a new generation,
-//! which marks every copy of the old state as stale.
 
 use crate::api::Node;
-use crate::control::{MAP_NOTE, map_note, path_of};
-use crate::intake::{newer_format, read_disk, seen_at};
+use crate::control::{map_note, path_of};
+use crate::intake::{newer_format, read_disk};
+use crate::member::FIRST_NODE;
 use crate::platform::{DriveSpec, Machine, Platform, blocking};
+use crate::share::Share;
 use serde::Serialize;
 use std::collections::BTreeMap;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use varve_cluster::{
-    DriveId, DriveRecord, Embedded, Epoch, Map, PoolId, Records, Revision, StoreId, StoreRecord, decode,
-};
+use varve_cluster::{DriveId, Embedded, Epoch, Map, NodeId, Records, Recovery, Revision, StoreRecord};
 use varve_drive::{Contents, Drive};
 use varve_io::{Result, error, fail};
-use varve_pool::Note;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Recovered {
@@ -32,6 +28,7 @@ pub struct Recovered {
 /// What the drives know, ready to be written to an empty cluster state.
 pub struct Salvage {
     map: Map,
+    host: NodeId,
     stores: Vec<StoreRecord>,
     drives: BTreeMap<DriveId, Arc<Drive>>,
 }
@@ -40,17 +37,26 @@ impl Node {
     /// An old state file in `dir` is set aside. `force` goes on although drives are absent that may
     /// hold newer writes.
     pub async fn recover(dir: &Path, drives: &[PathBuf], force: bool) -> Result<Recovered> {
-        let (dir, drives, (reply, outcome)) =
-            (dir.to_owned(), drives.to_vec(), tokio::sync::oneshot::channel());
-        let recover = async move || {
+        let (dir, drives) = (dir.to_owned(), drives.to_vec());
+        on_a_core(async move || {
             let salvage = Salvage::read(&Machine, &drives, force).await?;
             let state = blocking(move || Embedded::start_over(&dir)).await?;
             salvage.restore(&Records(Arc::new(state))).await
-        };
-        Machine
-            .start_core(0, Box::new(move || Box::pin(async move { drop(reply.send(recover().await)) })))?;
-        outcome.await.unwrap_or_else(|_| Err(error!(Unavailable, "the recovery was cut short")))
+        })
+        .await
     }
+
+    /// [`Salvage::read_share`] for this machine's drives, which are let go of again.
+    pub async fn read_share(drives: &[PathBuf]) -> Result<Salvage> {
+        let drives = drives.to_vec();
+        on_a_core(async move || Salvage::read_share(&Machine, &drives).await).await
+    }
+}
+
+async fn on_a_core<T: Send + 'static>(work: impl AsyncFnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    let (reply, outcome) = tokio::sync::oneshot::channel();
+    Machine.start_core(0, Box::new(move || Box::pin(async move { drop(reply.send(work().await)) })))?;
+    outcome.await.unwrap_or_else(|_| Err(error!(Unavailable, "the recovery was cut short")))
 }
 
 async fn open(platform: &dyn Platform, spec: &DriveSpec) -> Result<Arc<Drive>> {
@@ -64,70 +70,70 @@ async fn open(platform: &dyn Platform, spec: &DriveSpec) -> Result<Arc<Drive>> {
     }
 }
 
-impl Salvage {
-    /// Changes nothing.
-    pub async fn read(platform: &dyn Platform, paths: &[PathBuf], force: bool) -> Result<Self> {
-        let (mut found, mut notes) = (Vec::<(DriveSpec, Arc<Drive>)>::new(), BTreeMap::<u32, Note>::new());
-        for path in paths {
-            let spec = DriveSpec { path: path.clone(), ..DriveSpec::default() };
-            let drive = open(platform, &spec).await?;
-            for (earlier, other) in &found {
-                let (this, that) = (path.display(), earlier.path.display());
-                if other.label().cluster != drive.label().cluster {
-                    fail!(Invalid, "{that} and {this} belong to different clusters; give the drives of one");
-                }
-                if other.label().drive == drive.label().drive {
-                    fail!(Invalid, "{that} and {this} are copies of one drive; give only the newer");
-                }
+async fn read_all(platform: &dyn Platform, paths: &[PathBuf]) -> Result<(Share, Vec<Arc<Drive>>)> {
+    let (mut share, mut found) = (Share::default(), Vec::<Arc<Drive>>::new());
+    for path in paths {
+        let drive = open(platform, &DriveSpec { path: path.clone(), ..DriveSpec::default() }).await?;
+        for (earlier, other) in paths.iter().zip(&found) {
+            let (this, that) = (path.display(), earlier.display());
+            if other.label().cluster != drive.label().cluster {
+                fail!(Invalid, "{that} and {this} belong to different clusters; give the drives of one");
             }
-            for note in drive.notes() {
-                if notes.get(&note.subject).is_none_or(|kept| kept.age() < note.age()) {
-                    notes.insert(note.subject, note);
-                }
+            if other.label().drive == drive.label().drive {
+                fail!(Invalid, "{that} and {this} are copies of one drive; give only the newer");
             }
-            found.push((spec, drive));
         }
-        let generation = notes.values().map(|note| note.generation).max().unwrap_or_default() + 1;
-        let map_note = notes
-            .remove(&MAP_NOTE)
-            .ok_or_else(|| error!(Invalid, "none of these drives holds the cluster's map"))?;
-        let mut map = Map { generation, ..decode(&map_note.body)? };
-        found.retain(|(_, drive)| {
-            map.drive(drive.label().id()).is_some_and(|member| member.serial == drive.label().serial)
-        });
-        found.iter().for_each(|(spec, drive)| seen_at(&mut map, drive.label().id(), spec));
-        let drives: BTreeMap<_, _> =
-            found.into_iter().map(|(_, drive)| (drive.label().id(), drive)).collect();
+        share.add(Share::of(&drive, path.as_os_str().as_bytes().to_vec(), FIRST_NODE.0));
+        found.push(drive);
+    }
+    Ok((share, found))
+}
 
-        // A pool takes writes on as few as `min` failure domains, and only those would know of them.
-        let absent = |drive: &DriveRecord| !drive.out && !drives.contains_key(&DriveId(drive.id));
-        if let Some(pool) =
-            map.pools.iter().find(|pool| !force && map.domains(pool.failure_domain(), absent) >= pool.min)
-        {
-            let paths: Vec<_> = map
-                .drives
-                .iter()
-                .filter(|drive| absent(drive))
-                .map(|drive| path_of(drive).display().to_string())
-                .collect();
-            fail!(
-                Conflict,
-                "the newest writes to the pool {} could be on drives that were not given, last seen at {}; \
-                 give them too, or add --force if they are gone for good",
-                pool.name,
-                paths.join(", ")
-            );
-        }
-        let mut stores = Vec::new();
-        for note in notes.values() {
-            let record: StoreRecord = decode(&note.body)?;
-            let fences = drives.values().map(|drive| drive.fence_of(StoreId(record.id)).0);
-            map.last_store = map.last_store.max(record.id);
-            if map.pool(PoolId(record.pool)).is_some() {
-                stores.push(StoreRecord { generation, epoch: fences.fold(record.epoch, u32::max), ..record });
+fn is_member(map: &Map, drive: &Drive) -> bool {
+    map.drive(drive.label().id()).is_some_and(|member| member.serial == drive.label().serial)
+}
+
+impl Salvage {
+    /// All the drives of a single machine. Changes nothing.
+    pub async fn read(platform: &dyn Platform, paths: &[PathBuf], force: bool) -> Result<Self> {
+        let (share, found) = read_all(platform, paths).await?;
+        let (map, stores) = share.settle(force)?;
+        let members = found.into_iter().filter(|drive| is_member(&map, drive));
+        let drives = members.map(|drive| (drive.label().id(), drive)).collect();
+        Ok(Self { map, host: FIRST_NODE, stores, drives })
+    }
+
+    /// The drives of one node of a cluster, for [`Self::begin`]. Changes nothing.
+    pub async fn read_share(platform: &dyn Platform, paths: &[PathBuf]) -> Result<Self> {
+        let (share, found) = read_all(platform, paths).await?;
+        let mut map = share.map()?;
+        let first =
+            found.iter().find(|drive| is_member(&map, drive)).and_then(|drive| map.drive(drive.label().id()));
+        let host = first.ok_or_else(|| error!(Invalid, "these drives have all left their cluster"))?.host;
+        for drive in share.drives {
+            if let Some(member) =
+                map.drive_mut(DriveId(drive.id)).filter(|member| member.serial == drive.serial)
+            {
+                (member.path, member.host) = (drive.path, host);
             }
         }
-        Ok(Self { map, stores, drives })
+        Ok(Self { map, host: NodeId(host), stores: vec![], drives: BTreeMap::new() })
+    }
+
+    /// The node that the drives belonged to.
+    pub fn host(&self) -> NodeId {
+        self.host
+    }
+
+    pub fn map(&self) -> &Map {
+        &self.map
+    }
+
+    /// Puts a stand-in map in an empty state. The nodes finish the recovery as they start.
+    pub async fn begin(&self, records: &Records, force: bool) -> Result<()> {
+        let recovery = if force { Recovery::Forced } else { Recovery::Careful };
+        let stand_in = Map { recovery: Some(recovery.into()), ..self.map.clone() };
+        records.swap("", Revision::default(), Some(&stand_in)).await.map(drop)
     }
 
     /// The map goes last, so a recovery that is cut short leaves a state that no node will start on.

@@ -25,6 +25,59 @@ pub struct Report {
     pub pools: Vec<PoolReport>,
     pub scrub: ScrubReport,
     pub counters: Counters,
+    /// The node that made this report.
+    pub node: u32,
+    pub nodes: Vec<NodeReport>,
+    /// `None` on a single machine.
+    pub quorum: Option<QuorumReport>,
+    /// Why this node cannot read or write the cluster state just now.
+    pub state_trouble: Option<String>,
+    /// How long a node may be down before its data is rebuilt elsewhere.
+    pub grace_seconds: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct NodeReport {
+    pub id: u32,
+    pub name: String,
+    /// Where other nodes reach it. Empty on a single machine, and until its first start.
+    pub address: String,
+    pub client_address: String,
+    pub rack: Option<String>,
+    /// It answers the node that made this report.
+    pub up: bool,
+    pub controller: bool,
+    pub maintenance: bool,
+    /// It leaves the cluster once its drives are empty.
+    pub draining: bool,
+    pub cores: usize,
+    /// How many stores it owns.
+    pub stores: usize,
+    /// Bytes that stores keep on its drives.
+    pub held_bytes: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct QuorumReport {
+    /// Someone else runs this etcd, so Varve neither adds nor removes voters.
+    pub external: bool,
+    /// A majority of the voters answers.
+    pub held: bool,
+    pub voters: Vec<VoterReport>,
+    /// How many voters a cluster of this size should have.
+    pub voters_wanted: usize,
+    /// etcd's alarms, such as `NOSPACE`.
+    pub alarms: Vec<String>,
+    pub size_bytes: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct VoterReport {
+    /// `None` in an external etcd.
+    pub node: Option<u32>,
+    pub url: String,
+    pub up: bool,
+    pub leader: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,11 +92,16 @@ pub enum DriveState {
     Failed,
     /// Stopped answering.
     Stalled,
+    /// Its node does not answer.
+    Unreachable,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DriveReport {
     pub id: u32,
+    pub node: u32,
+    /// It works, but so much more slowly than the others that it is passed over.
+    pub slow: bool,
     /// Where the drive was last seen.
     pub path: PathBuf,
     pub class: DriveClass,
@@ -62,6 +120,7 @@ pub struct DriveReport {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Stray {
+    pub node: u32,
     pub path: PathBuf,
     pub reason: String,
 }
@@ -120,7 +179,7 @@ pub struct ScrubReport {
     pub last_finished_unix: u64,
 }
 
-/// Totals since the node started.
+/// Totals over the nodes that answer, each since it started.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Counters {
     pub client_written_bytes: u64,

@@ -1,13 +1,18 @@
 //! Runs scrubs, one at a time, over all drives and stores.
 
+use crate::calls::{RefreshDrives, Scrub};
 use crate::control::{Control, lock};
 use crate::report::ScrubReport;
 use futures_util::future::join_all;
 use std::sync::{Arc, Mutex};
 use tokio::sync::Notify;
 use varve_client::Client;
-use varve_cluster::ScrubRecord;
-use varve_io::Result;
+use varve_cluster::{ScrubRecord, StoreId};
+use varve_io::{Result, error};
+use varve_store::Scrubbed;
+
+/// A store may change owners while it is scrubbed.
+const ATTEMPTS: u32 = 3;
 
 #[derive(Default)]
 pub struct Scrubber {
@@ -39,11 +44,14 @@ impl Scrubber {
     }
 
     pub async fn load(&self, control: &Control) -> Result<()> {
-        match control.records().get::<ScrubRecord>("").await? {
-            Some(stored) => {
-                self.update(|report| report.last_finished_unix = stored.record.last_finished_unix)
-            }
-            None => self.stamp(control).await?,
+        self.reload(control).await?;
+        if self.report().last_finished_unix == 0 { self.stamp(control).await } else { Ok(()) }
+    }
+
+    /// Another node may have run the last scrub.
+    pub async fn reload(&self, control: &Control) -> Result<()> {
+        if let Some(stored) = control.records().get::<ScrubRecord>("").await? {
+            self.update(|report| report.last_finished_unix = stored.record.last_finished_unix);
         }
         Ok(())
     }
@@ -52,11 +60,27 @@ impl Scrubber {
         let last_finished_unix = control.platform.unix_seconds();
         self.update(|report| report.last_finished_unix = last_finished_unix);
         let revision = control.records().get::<ScrubRecord>("").await?.map(|stored| stored.revision);
-        control
-            .records()
-            .swap("", revision.unwrap_or_default(), Some(&ScrubRecord { last_finished_unix }))
-            .await
-            .map(drop)
+        let record = ScrubRecord { last_finished_unix };
+        match control.records().swap("", revision.unwrap_or_default(), Some(&record)).await {
+            Err(error) if error.kind != varve_io::ErrorKind::Conflict => Err(error),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Control {
+    /// A drive's label and table are only read at the next start, so they are written afresh.
+    pub async fn refresh_drives(&self) {
+        join_all(self.shelf.inventory().up_drives().map(|drive| drive.refresh())).await;
+    }
+
+    pub async fn scrub_store(
+        &self,
+        store: StoreId,
+        checked: impl Fn(u64) + Send + 'static,
+    ) -> Result<Scrubbed> {
+        let scrub = move |client: Client| async move { client.owned(store)?.scrub(checked).await };
+        self.cores.run(self.cores.owner(store).unwrap_or_default(), scrub).await
     }
 }
 
@@ -79,25 +103,21 @@ pub async fn scrub_on_request(control: Arc<Control>) {
 }
 
 async fn scrub(control: &Arc<Control>) -> Result<()> {
-    let (scrubber, inventory) = (&control.scrubber, control.shelf.inventory());
-    // A drive's label and table are only read at the next start, so they are written afresh.
-    join_all(inventory.up_drives().map(|drive| drive.refresh())).await;
-    drop(inventory);
+    let scrubber = &control.scrubber;
+    tokio::join!(biased; control.refresh_drives(), control.ask_others(RefreshDrives));
     let stores = control.observe_stores().await?;
     let healths = stores.iter().filter_map(|store| store.health.as_ref());
     scrubber.update(|report| {
         report.total_bytes = healths.map(|health| health.stored_bytes + health.index_bytes).sum()
     });
     for store in stores.iter().map(|store| store.id) {
-        let watcher = control.clone();
-        let checked = move |bytes| {
-            watcher.scrubber.update(|report| {
-                report.checked_bytes += bytes;
-                report.total_bytes = report.total_bytes.max(report.checked_bytes);
-            });
-        };
-        let scrub = move |client: Client| async move { client.owned(store)?.scrub(checked).await };
-        let outcome = control.cores.run(control.cores.owner(store).unwrap_or_default(), scrub).await;
+        let mut outcome = scrub_where_it_is(control, store).await;
+        for _ in 1..if control.membership.is_some() { ATTEMPTS } else { 1 } {
+            if outcome.is_err() {
+                tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+                outcome = scrub_where_it_is(control, store).await;
+            }
+        }
         scrubber.update(|report| match outcome {
             Ok(scrubbed) => {
                 report.damaged += scrubbed.damaged;
@@ -108,4 +128,18 @@ async fn scrub(control: &Arc<Control>) -> Result<()> {
         });
     }
     scrubber.stamp(control).await
+}
+
+async fn scrub_where_it_is(control: &Arc<Control>, store: StoreId) -> Result<Scrubbed> {
+    let watcher = control.clone();
+    let checked = move |bytes| {
+        watcher.scrubber.update(|report| {
+            report.checked_bytes += bytes;
+            report.total_bytes = report.total_bytes.max(report.checked_bytes);
+        });
+    };
+    match control.postings().await?.owner(store).ok_or_else(|| error!(Unavailable, "{store} is offline"))? {
+        node if node == control.this() => control.scrub_store(store, checked).await,
+        node => control.ask(node, Scrub(store)).await?.inspect(|scrubbed| checked(scrubbed.checked_bytes)),
+    }
 }

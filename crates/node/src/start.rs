@@ -1,20 +1,20 @@
 //! Starts a node: its cores, then its drives, then its stores.
-//!
-//! Invariant: every disk is identified before any is written, so a start that is refused has
-//! changed nothing.
 
 use crate::api::Node;
-use crate::control::{Control, lock, path_of};
-use crate::intake::{Found, remembered, seen_at};
+use crate::calls::Learn;
+use crate::control::Control;
+use crate::member::{FIRST_NODE, Membership, add_node};
 use crate::platform::{DriveSpec, Machine, Platform, blocking};
-use crate::report::Stray;
-use futures_util::future::join_all;
-use std::collections::BTreeMap;
+use crate::roll_call::take_drives;
 use std::path::PathBuf;
 use std::sync::Arc;
-use varve_client::Cores;
-use varve_cluster::{Embedded, Map, Records, State};
-use varve_io::{Progress, Result, fail};
+use std::time::Duration;
+use tokio::task::spawn_local;
+use tokio::time::{sleep, timeout};
+use varve_client::{Cores, Surroundings};
+use varve_cluster::{Embedded, Map, NodeRecord, Records, State};
+use varve_io::{ErrorKind, Progress, Result, fail};
+use varve_pool::Shelf;
 use varve_store::{Resources, Tuning};
 
 pub const MIN_MEMORY_BYTES: u64 = 128 << 20;
@@ -23,7 +23,13 @@ const CORE_BYTES: u64 = 128 << 20;
 /// Room for one request of the largest size, and some beside it.
 const LEAST_GATEWAY_BYTES: u64 = 48 << 20;
 
-#[derive(Clone, Debug)]
+const PAUSE: Duration = Duration::from_millis(100);
+/// How often a member's start begins again because the cluster state failed it half way.
+const ATTEMPTS: u32 = 20;
+/// How long a member's start waits for its lease, and for all stores to have owners.
+const SETTLE_TIME: Duration = Duration::from_secs(8);
+
+#[derive(Clone)]
 pub struct Config {
     /// Must exist. It holds the cluster state, and a drive file if the node is given no drive.
     pub dir: PathBuf,
@@ -34,12 +40,15 @@ pub struct Config {
     pub cores: Option<usize>,
     /// By default three eighths of the memory.
     pub index_cache_bytes: Option<u64>,
+    /// `None` for a single machine, which keeps its state in `dir`.
+    pub cluster: Option<(Arc<dyn State>, Membership)>,
 }
 
 /// A node's parts, real or simulated.
 pub struct Setup {
     pub platform: Arc<dyn Platform>,
     pub state: Arc<dyn State>,
+    pub membership: Option<Membership>,
     pub drives: Vec<DriveSpec>,
     /// Made if the node would otherwise have no drive.
     pub fallback_drive: PathBuf,
@@ -52,7 +61,8 @@ pub struct Setup {
 }
 
 impl Node {
-    /// Returns once each store is open or known to be offline.
+    /// Returns once each store is open or known to be offline. A member of a cluster first waits for
+    /// as long as it takes for the cluster state to answer. Dropping the future stops the node.
     pub async fn start(config: Config, progress: Progress) -> Result<Self> {
         let Config { dir, drives, memory_bytes, .. } = config;
         if memory_bytes < MIN_MEMORY_BYTES {
@@ -74,9 +84,14 @@ impl Node {
             fail!(Invalid, "the index cache may take at most half of the memory");
         }
         let fallback_drive = dir.join("drive0.img");
+        let (state, membership): (Arc<dyn State>, _) = match config.cluster {
+            Some((state, membership)) => (state, Some(membership)),
+            None => (Arc::new(blocking(move || Embedded::open(&dir)).await?), None),
+        };
         let setup = Setup {
             platform: Arc::new(Machine),
-            state: Arc::new(blocking(move || Embedded::open(&dir)).await?),
+            state,
+            membership,
             drives,
             fallback_drive,
             cores,
@@ -89,152 +104,204 @@ impl Node {
     }
 
     pub async fn start_with(setup: Setup, progress: Progress) -> Result<Self> {
-        let Setup { platform, drives, fallback_drive, tuning, .. } = setup;
-        let (cores, mailboxes) = Cores::new(setup.cores, Records(setup.state));
+        let Setup { platform, membership, drives, fallback_drive, tuning, .. } = setup;
+        for (kind, name) in
+            membership.iter().flat_map(|member| [("node", &member.name), ("rack", &member.rack)])
+        {
+            name.as_ref().map(|name| varve_volume::check_name(kind, name)).transpose()?;
+        }
+        let (shelf, dice) = (
+            Arc::new(Shelf::new(membership.as_ref().map_or(FIRST_NODE, |member| member.id))),
+            platform.clone(),
+        );
+        let surroundings = Surroundings {
+            records: Records(setup.state),
+            shelf: shelf.clone(),
+            network: membership.as_ref().map(|member| member.network.clone()),
+            random: Box::new(move || dice.random()),
+        };
+        let (cores, mailboxes) = Cores::new(setup.cores, surroundings);
+        let control = Arc::new(Control {
+            platform,
+            cores,
+            shelf,
+            controls: membership.is_none().into(),
+            membership,
+            turn: Default::default(),
+            openings: (0..setup.cores).map(|_| Default::default()).collect(),
+            scrubber: Default::default(),
+            stopping: false.into(),
+            seen: Default::default(),
+        });
+        let mut unfinished = Unfinished(Some(control.cores.clone()));
         let (cache_bytes, layer_bytes) =
             (setup.cache_bytes / setup.cores as u64, setup.layer_bytes / setup.cores as u64);
         for (index, mailbox) in mailboxes.into_iter().enumerate() {
-            let main = move || Box::pin(mailbox.serve(Resources::new(cache_bytes, layer_bytes, tuning))) as _;
-            platform.start_core(index, Box::new(main)).inspect_err(|_| cores.stop())?;
+            let shared = control.clone();
+            let main = move || {
+                Box::pin(mailbox.serve(
+                    Resources::new(cache_bytes, layer_bytes, tuning),
+                    move |server, client| {
+                        varve_volume::serve(server, client);
+                        crate::calls::serve(server, &shared);
+                    },
+                )) as _
+            };
+            control.platform.start_core(index, Box::new(main))?;
         }
-        let control = Control {
-            platform,
-            cores,
-            shelf: Arc::default(),
-            turn: Default::default(),
-            strays: Default::default(),
-            offline: Default::default(),
-            scrubber: Default::default(),
-        };
-        let node = Self { control: Arc::new(control), gateway_bytes: setup.gateway_bytes };
-        match node.run(move |control, _| boot(control, drives, fallback_drive, progress)).await {
-            Ok(()) => Ok(node),
-            Err(error) => {
-                node.stop().await;
-                Err(error)
-            }
+        let node = Self { control, gateway_bytes: setup.gateway_bytes };
+        let booted = node.run(move |control, _| boot(control, drives, fallback_drive, progress)).await;
+        if booted.is_err() {
+            node.stop().await;
         }
+        unfinished.0 = None;
+        booted.map(|()| node)
+    }
+}
+
+/// Ends the cores of a start that is given up.
+struct Unfinished(Option<Cores>);
+
+impl Drop for Unfinished {
+    fn drop(&mut self) {
+        self.0.iter().for_each(Cores::stop);
     }
 }
 
 async fn boot(
     control: Arc<Control>,
-    mut given: Vec<DriveSpec>,
+    given: Vec<DriveSpec>,
     fallback: PathBuf,
     progress: Progress,
 ) -> Result<()> {
     let turn = control.turn.lock().await;
-    let new_map = || {
-        let mut map = Map { cluster: control.platform.random(), generation: 1, ..Map::default() };
-        crate::pools::add_default(&mut map);
-        map
-    };
-    let map = control.records().get::<Map>("").await?.map_or_else(new_map, |stored| stored.record);
-    if map.drives.is_empty() && given.is_empty() {
-        given.push(DriveSpec { path: fallback, ..DriveSpec::default() });
+    let mut attempts = 1..if control.membership.is_some() { ATTEMPTS } else { 1 };
+    while let Err(error) = control.take_place(given.clone(), &fallback, progress.clone()).await {
+        if error.kind != ErrorKind::Unavailable || attempts.next().is_none() {
+            return Err(error);
+        }
+        control.shelf.update(|inventory| inventory.drives.clear());
+        control.seen().strays.clear();
+        sleep(5 * PAUSE).await;
     }
-    control.shelf.update(|inventory| inventory.map = map);
-    take_drives(&control, given, progress).await?;
-    control.scrubber.load(&control).await?;
-    control.open_stores().await?;
+    if control.membership.is_none() {
+        control.open_stores().await?;
+    } else {
+        control.meet_peers().await;
+        spawn_local(crate::peers::watch_peers(control.clone()));
+        spawn_local(crate::peers::follow_map(control.clone()));
+        spawn_local(crate::standing::keep_lease(control.clone()));
+        spawn_local(crate::standing::stand_for_controller(control.clone()));
+    }
     drop(turn);
-    tokio::task::spawn_local(crate::supervise::supervise(control.clone()));
-    tokio::task::spawn_local(crate::scrub::scrub_on_request(control));
+    spawn_local(crate::controller::assign_stores(control.clone()));
+    spawn_local(crate::supervise::supervise(control.clone()));
+    spawn_local(crate::scrub::scrub_on_request(control.clone()));
+    if control.membership.is_some() {
+        let _ = timeout(SETTLE_TIME, control.settle_in()).await;
+    }
     Ok(())
 }
 
-fn is_found(found: &[Found], id: u32) -> bool {
-    found.iter().any(|found| matches!(found, Found::Member(drive) if drive.label().drive == id))
-}
-
-/// The paths at which the members that were not found should be, and those that differ from the map.
-///
-/// Device names change places between boots. A member whose path another has taken is presumed to
-/// be the disk that does not work at a path which some member has left.
-fn whereabouts(map: &Map, specs: &[DriveSpec], found: &[Found]) -> (Vec<PathBuf>, BTreeMap<u32, Vec<u8>>) {
-    let at = |drive| specs.iter().position(|spec| spec.path == path_of(drive)).map(|at| &found[at]);
-    let (present, absent): (Vec<_>, Vec<_>) = map.drives.iter().partition(|drive| is_found(found, drive.id));
-    let mut left = present.into_iter().filter(|drive| matches!(at(drive), Some(Found::Unusable(_))));
-    let (mut paths, mut followed) = (Vec::new(), BTreeMap::new());
-    for drive in absent {
-        let other = matches!(at(drive), Some(Found::Member(_))).then(|| left.next()).flatten();
-        paths.push(path_of(other.unwrap_or(drive)));
-        followed.extend(other.map(|other| (drive.id, other.path.clone())));
-    }
-    (paths, followed)
-}
-
-async fn take_drives(control: &Control, mut specs: Vec<DriveSpec>, progress: Progress) -> Result<()> {
-    let (map, given) = (control.map(), specs.len());
-    for (at, spec) in specs.iter().enumerate() {
-        if specs[..at].iter().any(|earlier| earlier.path == spec.path) {
-            fail!(Invalid, "{} is given twice", spec.path.display());
-        }
-    }
-    for spec in &mut specs {
-        spec.sparse |= map.drives.iter().any(|drive| drive.sparse && path_of(drive) == spec.path);
-    }
-    let mut found = join_all(specs.iter().map(|spec| control.identify(spec)))
-        .await
-        .into_iter()
-        .collect::<Result<Vec<_>>>()?;
-
-    // A member that was given may be the one at a remembered path, under another name.
-    for drive in map.drives.iter().filter(|drive| !is_found(&found, drive.id)) {
-        if specs.iter().all(|spec| spec.path != path_of(drive)) {
-            specs.push(remembered(drive));
-        }
-    }
-    for outcome in join_all(specs[given..].iter().map(|spec| control.identify(spec))).await {
-        found.push(outcome?);
-    }
-
-    let (absent, followed) = whereabouts(&map, &specs, &found);
-    let (mut members, mut fresh) = (Vec::new(), Vec::new());
-    for (at, (spec, found)) in specs.into_iter().zip(found).enumerate() {
-        let expected = absent.contains(&spec.path);
-        match found {
-            Found::Member(drive) => members.push((control.readmit(&spec, drive)?, spec)),
-            Found::Free(opened) if at < given || (expected && opened.is_some()) => {
-                match control.check_size(&spec, opened.as_ref()) {
-                    Ok(()) => fresh.push((spec, opened, expected)),
-                    Err(error) if expected => {
-                        lock(&control.strays).push(Stray { path: spec.path, reason: error.message })
-                    }
-                    Err(error) => return Err(error),
+impl Control {
+    async fn read_map(&self, given: &[DriveSpec]) -> Result<Option<Map>> {
+        let mut said = false;
+        loop {
+            let read = async {
+                let found = self.records().get::<Map>("").await?.map(|stored| stored.record);
+                if let Some(stand_in) = found.as_ref().filter(|map| map.recovery.is_some()) {
+                    self.take_part_in_recovery(stand_in, given).await?;
                 }
+                Ok::<_, varve_io::Error>(found)
+            };
+            match read.await {
+                Ok(Some(map)) if map.recovery.is_some() => {}
+                Err(error) if error.kind == ErrorKind::Unavailable && self.membership.is_some() => {
+                    if !std::mem::replace(&mut said, true) {
+                        tracing::warn!("waiting for the cluster state: {error}");
+                    }
+                    sleep(2 * PAUSE).await;
+                }
+                outcome => return outcome,
             }
-            Found::Free(_) => {}
-            Found::Unusable(error) if expected || at >= given => {
-                lock(&control.strays).push(Stray { path: spec.path, reason: error.message })
-            }
-            Found::Unusable(error) => return Err(error),
         }
     }
 
-    // Drives that fail now degrade their pools, and do not stop the node.
-    let moved = |map: &mut Map| {
-        members.iter().for_each(|(id, spec)| seen_at(map, *id, spec));
-        for drive in &mut map.drives {
-            drive.path = followed.get(&drive.id).unwrap_or(&drive.path).clone();
+    /// Finds the map and the drives, and brings this node's record up to date.
+    async fn take_place(
+        &self,
+        mut given: Vec<DriveSpec>,
+        fallback: &std::path::Path,
+        progress: Progress,
+    ) -> Result<()> {
+        let mut map = match self.read_map(&given).await? {
+            Some(map) => map,
+            None if self.this() == FIRST_NODE => {
+                let mut map = Map { cluster: self.platform.random(), generation: 1, ..Map::default() };
+                add_node(&mut map);
+                crate::pools::add_default(&mut map);
+                map
+            }
+            None => fail!(Conflict, "the cluster state is empty; stop all nodes and run `varve recover`"),
+        };
+        // A node that has never run has no cores on record. One that has may have given its drives up.
+        let is_new = map.node(self.this()).is_none_or(|node| node.cores == 0) || map.drives.is_empty();
+        if is_new && map.drives_of(self.this()).next().is_none() && given.is_empty() {
+            given.push(DriveSpec { path: fallback.to_owned(), ..DriveSpec::default() });
         }
+        // A rehearsal, so that a node that is refused has touched no drive.
+        let known = map.clone();
+        self.describe(&mut map)?;
+        self.shelf.update(|inventory| inventory.map = Arc::new(known));
+        take_drives(self, given, progress).await?;
+        match self.change_map(|map| self.describe(map)).await {
+            Err(error) if self.membership.is_none() => {
+                tracing::warn!("the map could not be brought up to date: {error}")
+            }
+            outcome => outcome?,
+        }
+        self.scrubber.load(self).await
+    }
+
+    fn describe(&self, map: &mut Map) -> Result<()> {
+        match &self.membership {
+            Some(membership) => membership.describe(map)?,
+            // The drives of a cluster that has lost its first node can be recovered on one machine.
+            None if map.node(FIRST_NODE).is_none() => map.nodes.insert(
+                0,
+                NodeRecord { id: FIRST_NODE.0, name: "node1".to_owned(), ..NodeRecord::default() },
+            ),
+            None => {}
+        }
+        map.node_mut(self.this()).expect("it has been described").cores = self.cores.count() as u32;
         Ok(())
-    };
-    if let Err(error) = control.change_map(moved).await {
-        tracing::warn!("the map could not be brought up to date: {error}");
     }
-    let mut prepared = Vec::new();
-    for (spec, opened, expected) in fresh {
-        prepared.push((spec.path.clone(), expected, control.prepare(spec, opened, progress.clone()).await));
-        if let Some((_, false, Err(error))) = prepared.last() {
-            return Err(error.clone());
+
+    /// Afterwards this node and those that answer know each other's drives, and the pools count them.
+    async fn meet_peers(&self) {
+        self.cores.listen();
+        self.probe_all().await;
+        self.ask_others(Learn { version: self.map().version, from: Some(self.this()) }).await;
+        let inventory = self.shelf.inventory();
+        let fit = |map: &mut Map| {
+            crate::pools::fit_automatic(map, |drive| inventory.is_up(drive));
+            Ok(())
+        };
+        // The controller does the same.
+        let _ = self.change_map(fit).await;
+    }
+
+    async fn settle_in(&self) {
+        while !self.cores.lease().holds() {
+            sleep(PAUSE / 5).await;
+        }
+        self.ask_others(Learn { version: self.map().version, from: Some(self.this()) }).await;
+        while !self
+            .observe_stores()
+            .await
+            .is_ok_and(|stores| stores.iter().all(|store| store.health.is_some()))
+        {
+            sleep(2 * PAUSE).await;
         }
     }
-    for (path, expected, prepared) in prepared {
-        match async { control.enlist(prepared?, None).await }.await {
-            Err(error) if expected => lock(&control.strays).push(Stray { path, reason: error.message }),
-            outcome => drop(outcome?),
-        }
-    }
-    Ok(())
 }

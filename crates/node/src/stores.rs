@@ -1,85 +1,222 @@
-//! Makes stores, and opens them on the node's cores. Callers hold the turn.
+//! Makes stores, opens them on the node's cores, and lets go of them.
+//!
+//! Invariant: a node has at most one opening of a store, and its record stops naming the node only
+//! after that opening has stopped.
 
-use crate::control::{Control, lock};
-use futures_util::future::join_all;
+use crate::assign::{Posting, assign};
+use crate::calls::Open;
+use crate::control::Control;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::time::Duration;
 use varve_client::Client;
-use varve_cluster::{NameRecord, PoolId, PoolRecord, Revision, StoreId, StoreRecord};
-use varve_io::{Result, error, fail};
+use varve_cluster::{
+    Map, NameRecord, NodeId, PoolId, PoolRecord, Revision, StoreId, StoreRecord, Versioned, change,
+};
+use varve_io::{ErrorKind, Result, error, fail};
 use varve_pool::{Copies, Reserve};
 use varve_store::{Opening, Store};
 
 pub const DEFAULT_TENANT: &str = "default";
 /// Each store keeps a few segments open, so a small pool has few stores.
 const SEGMENTS_PER_STORE: u64 = 32;
+/// How long a store that is being handed over may take for a last checkpoint, while it still serves.
+const CHECKPOINT_TIME: Duration = Duration::from_secs(3);
+
+/// Where a store goes next.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Passing {
+    pub node: NodeId,
+    pub pin: bool,
+    pub pool: Option<PoolId>,
+}
+
+impl Passing {
+    pub fn to(node: NodeId) -> Self {
+        Self { node, pin: false, pool: None }
+    }
+}
+
+/// The sole right to open or close one store on this node.
+struct Changing<'a> {
+    control: &'a Control,
+    store: StoreId,
+    core: usize,
+}
+
+impl Drop for Changing<'_> {
+    fn drop(&mut self) {
+        self.control.seen().changing.remove(&self.store);
+    }
+}
 
 impl Control {
-    /// Opens every store that is not open. One that fails is listed as offline.
-    pub async fn open_stores(&self) -> Result<()> {
-        let mut load = vec![0; self.cores.count()];
-        self.cores.routes().into_values().for_each(|core| load[core] += 1);
-        let mut by_core = vec![Vec::new(); load.len()];
-        let map = self.map();
-        for store in self.records().list::<StoreRecord>().await? {
-            let id = StoreId(store.record.id);
-            if let Some(pool) = map.pool(PoolId(store.record.pool)).filter(|_| self.cores.owner(id).is_none())
-            {
-                let core = (0..load.len()).min_by_key(|core| load[*core]).expect("there is a core");
-                load[core] += 1;
-                by_core[core].push((id, pool.clone()));
-            }
+    pub fn cores_of_stores(&self) -> BTreeMap<StoreId, usize> {
+        let mut cores = self.seen().changing.clone();
+        cores.extend(self.cores.routes());
+        cores
+    }
+
+    async fn begin_change(&self, store: StoreId) -> Changing<'_> {
+        while self.seen().changing.contains_key(&store) {
+            tokio::time::sleep(Duration::from_millis(10)).await;
         }
-        // One at a time on each core, which bounds the memory that replay takes.
-        let open_all = async |(core, stores): (usize, Vec<(StoreId, PoolRecord)>)| {
-            for (store, pool) in stores {
-                match self.open_store(core, store, pool).await {
-                    Ok(()) => drop(lock(&self.offline).remove(&store)),
-                    Err(error) => self.set_offline(store, error.message),
-                }
-            }
-        };
-        join_all(by_core.into_iter().enumerate().map(open_all)).await;
-        Ok(())
+        let cores = self.cores_of_stores();
+        let load = |core: &usize| cores.values().filter(|other| *other == core).count();
+        let core =
+            cores.get(&store).copied().or((0..self.cores.count()).min_by_key(load)).expect("there is a core");
+        self.seen().changing.insert(store, core);
+        Changing { control: self, store, core }
+    }
+
+    pub async fn record_of(&self, store: StoreId) -> Result<Versioned<StoreRecord>> {
+        let found = self.records().get::<StoreRecord>(&store.0.to_string()).await?;
+        found.ok_or_else(|| error!(NotFound, "{store} is not in the cluster state"))
     }
 
     pub fn set_offline(&self, store: StoreId, reason: String) {
-        if lock(&self.offline).insert(store, reason.clone()).as_ref() != Some(&reason) {
+        if self.seen().offline.insert(store, reason.clone()).as_ref() != Some(&reason) {
             tracing::warn!("{reason}");
         }
     }
 
-    async fn open_store(&self, core: usize, id: StoreId, pool: PoolRecord) -> Result<()> {
-        let shelf = self.shelf.clone();
-        let open = move |client: Client| async move {
-            let (records, resources) = (client.records().clone(), client.resources().clone());
-            let lease = records.0.lease().await?;
-            let store = Store::open(Opening {
-                records,
-                pool: Rc::new(Copies::new(shelf, pool, id)),
-                lease,
-                resources,
-            })
-            .await?;
-            if let Err(error) = client.restore_names(&store).await {
-                store.close().await;
-                return Err(error);
-            }
-            client.own(store);
-            Ok(())
-        };
-        self.cores.run(core, open).await
+    /// Does nothing if it is open here. With `again`, also nothing unless its record names this node.
+    pub async fn open_store(&self, store: StoreId, again: bool) -> Result<()> {
+        let changing = self.begin_change(store).await;
+        if self.keep_if_open(store).await {
+            return Ok(());
+        }
+        let record = self.record_of(store).await?.record;
+        if again && record.holder != self.cores.lease().holder() {
+            return Ok(());
+        }
+        if self.map().pool(PoolId(record.pool)).is_none() {
+            self.refresh_map().await?;
+        }
+        let pool = self.map().pool(PoolId(record.pool)).cloned();
+        let pool = pool.ok_or_else(|| error!(NotFound, "the pool of {store} is gone"))?;
+        let _one = self.openings[changing.core].lock().await;
+        if !self.status().able {
+            fail!(Unavailable, "{} takes no stores just now", self.this());
+        }
+        let outcome = self.cores.run(changing.core, move |client| open_here(client, store, pool)).await;
+        match &outcome {
+            Ok(()) => drop(self.seen().offline.remove(&store)),
+            Err(error) => match self.let_go(&changing, |_| ()).await {
+                // Most likely another node came first.
+                Ok(None) => drop(self.seen().offline.insert(store, error.message.clone())),
+                // If the record still names this node, the controller has it try again.
+                _ => self.set_offline(store, error.message.clone()),
+            },
+        }
+        outcome
     }
 
-    pub async fn close_store(&self, store: StoreId) {
+    /// Whether the store is open here. One that has halted or lost its lease is closed.
+    pub async fn keep_if_open(&self, store: StoreId) -> bool {
+        let Some(core) = self.cores.owner(store) else { return false };
+        let check = move |client: Client| async move {
+            let opening = client.owned(store)?;
+            let outcome = opening.check_open();
+            if outcome.is_err() {
+                client.disown(store);
+                opening.close();
+            }
+            Ok(outcome)
+        };
+        let Ok(outcome) = self.cores.run(core, check).await else { return false };
+        outcome.map_err(|error| self.set_offline(store, error.message)).is_ok()
+    }
+
+    /// Stops the store. It serves on while it takes a checkpoint for up to `patience`.
+    pub async fn close_store(&self, store: StoreId, patience: Duration) {
         let Some(core) = self.cores.owner(store) else { return };
         let close = move |client: Client| async move {
-            if let Some(store) = client.disown(store) {
-                store.close().await;
+            let opening = client.owned(store)?;
+            opening.checkpoint(patience).await;
+            // The checkpoint took time, in which this opening may have given way to another.
+            if client.owned(store)?.epoch() == opening.epoch() {
+                client.disown(store);
             }
+            opening.drain(patience / 16).await;
+            opening.close();
             Ok(())
         };
         // A core that has stopped has nothing left to close.
         let _ = self.cores.run(core, close).await;
+    }
+
+    /// Takes this node's name off the record of a store that has stopped, and returns the record.
+    async fn let_go(
+        &self,
+        changing: &Changing<'_>,
+        edit: impl Fn(&mut StoreRecord),
+    ) -> Result<Option<Versioned<StoreRecord>>> {
+        loop {
+            let mut found = self.record_of(changing.store).await?;
+            if found.record.holder.is_some_and(|holder| Some(holder) != self.cores.lease().holder()) {
+                return Ok(None);
+            }
+            let before = found.record.clone();
+            found.record.holder = None;
+            edit(&mut found.record);
+            if found.record == before {
+                return Ok(Some(found));
+            }
+            found.record.version += 1;
+            match self.records().swap(&found.name, found.revision, Some(&found.record)).await {
+                // A publication of the opening that has stopped may have landed late.
+                Err(error) if error.kind == ErrorKind::Conflict => {}
+                outcome => return outcome.map(|revision| Some(Versioned { revision, ..found })),
+            }
+        }
+    }
+
+    /// Closes a store that this node owns, and has it opened as `passing` says.
+    pub async fn hand_over(&self, store: StoreId, passing: Passing) -> Result<()> {
+        let changing = self.begin_change(store).await;
+        let moved = || error!(Unavailable, "{store} has just changed owners; try again");
+        if self.cores.owner(store).is_none() {
+            return Err(moved());
+        }
+        self.close_store(store, CHECKPOINT_TIME).await;
+        let edit = |record: &mut StoreRecord| {
+            record.home = if passing.pin || !record.pinned { passing.node.0 } else { record.home };
+            record.pinned |= passing.pin;
+            record.pool = passing.pool.map_or(record.pool, |pool| pool.0);
+        };
+        self.let_go(&changing, edit).await?.ok_or_else(moved)?;
+        drop(changing);
+        self.ask(passing.node, Open { store, again: false }).await?
+    }
+
+    /// Deletes one of this node's stores, if it is empty.
+    pub async fn retire(&self, store: StoreId) -> Result<()> {
+        let changing = self.begin_change(store).await;
+        let close = move |client: Client| async move {
+            let opening = client.owned(store)?;
+            let _catalog = opening.lock_catalog().await;
+            opening.barrier().await?;
+            if let Some(dataset) = opening.catalog().all().next() {
+                fail!(Conflict, "the pool is not empty; delete its volumes first, such as {}", dataset.name);
+            }
+            client.disown(store);
+            opening.close();
+            Ok(opening.epoch())
+        };
+        let epoch = self.cores.run(changing.core, close).await?;
+        let found = self.record_of(store).await?;
+        if found.record.epoch != epoch.0 {
+            fail!(Unavailable, "{store} has just changed owners; try again");
+        }
+        let retire = |map: &mut Map| {
+            if !map.retired_stores.contains(&store.0) {
+                map.retired_stores.push(store.0);
+            }
+            Ok(((), vec![change::<StoreRecord>(&found.name, found.revision, None)]))
+        };
+        self.change_map_and(retire).await
     }
 
     /// The store for a new dataset: a new one while there are cores without one, else the emptiest.
@@ -92,30 +229,69 @@ impl Control {
                 pool.name
             );
         }
-        let (stores, names) = (self.stores_of(pool.id).await?, self.records().list::<NameRecord>().await?);
+        let (postings, names) = (self.postings().await?, self.records().list::<NameRecord>().await?);
+        let stores = || postings.stores.iter().filter(|(_, of)| of.0 == pool.id).map(|(posting, _)| posting);
         let datasets = |store: &StoreId| names.iter().filter(|name| name.record.store == store.0).count();
-        let emptiest =
-            stores.iter().copied().filter(|store| self.cores.owner(*store).is_some()).min_by_key(datasets);
+        let serves = |posting: &&Posting| postings.seats.iter().any(|seat| Some(seat.node) == posting.owner);
+        let emptiest = stores().filter(serves).map(|posting| posting.store).min_by_key(datasets);
+        let cores: u32 = postings.seats.iter().map(|seat| seat.cores).sum();
         let needed_bytes =
-            (stores.len() as u64 + 1) * SEGMENTS_PER_STORE * inventory.shape(pool).segment_bytes;
+            (stores().count() as u64 + 1) * SEGMENTS_PER_STORE * inventory.shape(pool).segment_bytes;
         let may_add =
-            stores.len() < self.cores.count() && inventory.room_bytes(pool, Reserve::Write) >= needed_bytes;
-        if let Some(store) = emptiest.filter(|store| datasets(store) == 0 || !may_add) {
-            return Ok(store);
+            stores().count() < cores as usize && inventory.room_bytes(pool, Reserve::Write) >= needed_bytes;
+        match emptiest.filter(|store| datasets(store) == 0 || !may_add) {
+            Some(store) => Ok(store),
+            None => self.create_store(pool).await,
         }
-        if inventory.room_bytes(pool, Reserve::Write) == 0 {
+    }
+
+    /// Makes an empty store, and has it opened on the node with the most cores to spare.
+    pub async fn create_store(&self, pool: &PoolRecord) -> Result<StoreId> {
+        if self.shelf.inventory().room_bytes(pool, Reserve::Write) == 0 {
             fail!(NoSpace, "the pool {} is full; delete or trim some data, or add a drive", pool.name);
         }
-        let next_id = |map: &mut varve_cluster::Map| {
+        let (postings, unborn) = (self.postings().await?, StoreId(0));
+        let all = [postings.all(), vec![Posting { store: unborn, owner: None, home: None, pinned: false }]]
+            .concat();
+        let home = assign(&postings.seats, &all, 0).into_iter().find(|(store, _)| *store == unborn);
+        let (_, home) =
+            home.ok_or_else(|| error!(Unavailable, "no node can take a store; see `varve status`"))?;
+        let create = |map: &mut Map| {
+            crate::pools::named(map, &pool.name)
+                .ok()
+                .filter(|found| found.id == pool.id)
+                .ok_or_else(|| error!(NotFound, "the pool {} has just been deleted", pool.name))?;
             map.last_store += 1;
-            Ok((map.last_store, map.generation))
+            let record = StoreRecord {
+                id: map.last_store,
+                pool: pool.id,
+                tenant: DEFAULT_TENANT.to_owned(),
+                salt: self.platform.random(),
+                generation: map.generation,
+                home: home.0,
+                ..StoreRecord::default()
+            };
+            Ok((StoreId(record.id), vec![change(&record.id.to_string(), Revision::default(), Some(&record))]))
         };
-        let (id, generation) = self.change_map(next_id).await?;
-        let (tenant, salt) = (DEFAULT_TENANT.to_owned(), self.platform.random());
-        let record = StoreRecord { id, pool: pool.id, tenant, salt, generation, ..StoreRecord::default() };
-        self.records().swap(&id.to_string(), Revision::default(), Some(&record)).await?;
-        self.open_stores().await?;
-        let failure = lock(&self.offline).get(&StoreId(id)).map(|reason| error!(Unavailable, "{reason}"));
-        failure.map_or(Ok(StoreId(id)), Err)
+        let store = self.change_map_and(create).await?;
+        match self.post(store, None, home).await {
+            // The controller was quicker.
+            Err(error) if error.kind == ErrorKind::Conflict && self.membership.is_some() => Ok(store),
+            outcome => outcome.map(|()| store).map_err(|error| error!(Unavailable, "{error}")),
+        }
     }
+}
+
+async fn open_here(client: Client, id: StoreId, pool: PoolRecord) -> Result<()> {
+    let store = Store::open(Opening {
+        records: client.records().clone(),
+        pool: Rc::new(Copies::new(client.reach().clone(), pool, id)),
+        lease: client.cores().lease(),
+        core: client.core() as u32,
+        resources: client.resources().clone(),
+    })
+    .await?;
+    client.restore_names(&store).await.inspect_err(|_| store.close())?;
+    client.own(store);
+    Ok(())
 }

@@ -1,6 +1,7 @@
-//! Watches drives and stores, and changes the map to match. The stores do the repairs themselves.
+//! Watches drives and stores. The controller changes the map to match, and the stores do the
+//! repairs themselves.
 
-use crate::control::{Control, lock};
+use crate::control::Control;
 use crate::intake::{Found, remembered};
 use crate::pools::fit_automatic;
 use std::collections::BTreeMap;
@@ -8,16 +9,17 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 use tokio::time::Instant;
-use varve_client::Client;
-use varve_cluster::{DriveId, Map};
+use varve_cluster::{DriveId, Map, NodeId};
 use varve_io::Result;
 
 const TICK: Duration = Duration::from_millis(500);
 /// A drive that is down for this long is marked out, and its data is rebuilt elsewhere.
 const GRACE: Duration = Duration::from_secs(10);
+/// The same for all the drives of a node that does not answer, unless the map says otherwise.
+const NODE_GRACE_SECONDS: u64 = 60;
 /// A drive that keeps failing is tried less and less often, down to this.
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
-/// Missing drives and offline stores are looked for this often, at first.
+/// Missing drives are looked for this often.
 const SEARCH_PAUSE: Duration = Duration::from_secs(5);
 /// How often a working drive is checked. No less than a stall takes, so checks never pile up.
 const PULSE: Duration = varve_drive::STALL_AFTER;
@@ -38,23 +40,27 @@ struct Supervisor {
     watches: BTreeMap<DriveId, Watch>,
     /// The shelf's version when the map was last noted on all drives.
     version: Option<u64>,
-    next_opening: Instant,
-    opening_pause: Duration,
+    next_check: Instant,
+}
+
+pub fn node_grace(map: &Map) -> Duration {
+    Duration::from_secs(map.grace_seconds.unwrap_or(NODE_GRACE_SECONDS))
 }
 
 pub async fn supervise(control: Arc<Control>) {
-    let next_opening = Instant::now() + SEARCH_PAUSE;
-    let mut supervisor = Supervisor {
-        control,
-        watches: BTreeMap::new(),
-        version: None,
-        next_opening,
-        opening_pause: SEARCH_PAUSE,
-    };
+    let mut supervisor =
+        Supervisor { control, watches: BTreeMap::new(), version: None, next_check: Instant::now() };
     // Drives are probed apart from the rest: a change that waits for a drive may hold the turn.
     let mut tending: Option<tokio::task::JoinHandle<bool>> = None;
     loop {
         supervisor.watch_drives();
+        if Instant::now() >= supervisor.next_check {
+            supervisor.next_check = Instant::now() + 2 * TICK;
+            supervisor.control.shelf.compare_drives();
+            for store in supervisor.control.cores.routes().into_keys() {
+                supervisor.control.keep_if_open(store).await;
+            }
+        }
         match tending.take_if(|tending| tending.is_finished()) {
             Some(done) => {
                 supervisor.version = supervisor
@@ -77,6 +83,10 @@ impl Supervisor {
             let id = DriveId(record.id);
             let new = || Watch { down_since: None, last_down: now, next_try: now, pause: TICK, bad_reads: 0 };
             let watch = self.watches.entry(id).or_insert_with(new);
+            if record.host != self.control.this().0 {
+                watch.down_since = watch.down_since.or(Some(now)).filter(|_| !inventory.works(id));
+                continue;
+            }
             if let Some(drive) = inventory.up(id) {
                 watch.down_since = None;
                 watch.pause = if watch.last_down.elapsed() > LONGEST_PAUSE { TICK } else { watch.pause };
@@ -122,7 +132,10 @@ impl Supervisor {
             }
             tokio::task::spawn_local(async move {
                 if let Ok(Found::Member(drive)) = control.identify(&spec).await
-                    && control.map().drive(drive.label().id()).is_some()
+                    && control
+                        .map()
+                        .drive(drive.label().id())
+                        .is_some_and(|member| member.host == control.this().0)
                     && let Ok(id) = control.readmit(&spec, drive)
                 {
                     tracing::info!("{id} is back");
@@ -133,55 +146,53 @@ impl Supervisor {
 
     /// The changes that need the turn. The future says whether they all went well.
     fn plan(&mut self) -> impl Future<Output = bool> + use<> {
-        let (control, now) = (self.control.clone(), Instant::now());
-        let overdue = |watch: &Watch| watch.down_since.is_some_and(|since| since.elapsed() >= GRACE);
-        let out: Vec<_> =
-            self.watches.iter().filter(|(_, watch)| overdue(watch)).map(|(id, _)| *id).collect();
-        let version = control.shelf.inventory().version();
-        let changed = self.version.replace(version) != Some(version);
-        let reopen = changed || now >= self.next_opening;
-        if reopen {
-            let failing = !changed && !lock(&control.offline).is_empty();
-            self.opening_pause =
-                if failing { (self.opening_pause * 2).min(LONGEST_PAUSE) } else { SEARCH_PAUSE };
-            self.next_opening = now + self.opening_pause;
-        }
+        let (control, inventory) = (self.control.clone(), self.control.shelf.inventory());
+        let overdue = |(id, watch): &(&DriveId, &Watch)| {
+            let host = NodeId(inventory.map.drive(**id).map_or(0, |drive| drive.host));
+            let answers = host == control.this() || inventory.reached.contains(&host);
+            let spared = !answers && inventory.map.node(host).is_some_and(|node| node.maintenance);
+            let grace = if answers { GRACE } else { node_grace(&inventory.map) };
+            !spared && watch.down_since.is_some_and(|since| since.elapsed() >= grace)
+        };
+        let out: Vec<_> = self.watches.iter().filter(overdue).map(|(id, _)| *id).collect();
+        let changed = self.version.replace(inventory.version()) != Some(inventory.version());
         async move {
-            control.tend(&out, changed, reopen).await.inspect_err(|error| tracing::warn!("{error}")).is_ok()
+            let quietly = control.seen().state_trouble.is_some();
+            let warn = |error: &varve_io::Error| {
+                if !quietly {
+                    tracing::warn!("{error}")
+                }
+            };
+            control.tend(&out, changed).await.inspect_err(warn).is_ok()
         }
     }
 }
 
 impl Control {
-    async fn tend(&self, out: &[DriveId], changed: bool, reopen: bool) -> Result<()> {
+    async fn tend(&self, out: &[DriveId], changed: bool) -> Result<()> {
         let _turn = self.turn.lock().await;
+        if changed {
+            self.note_map().await;
+            self.purge_retired().await?;
+        }
+        if !self.controls() {
+            return Ok(());
+        }
         let inventory = self.shelf.inventory();
         let mark = |map: &mut Map| {
             for drive in &mut map.drives {
-                drive.out = !inventory.is_up(drive) && (drive.out || out.contains(&DriveId(drive.id)));
+                let overdue = out.binary_search(&DriveId(drive.id)).is_ok();
+                drive.out = !inventory.is_up(drive) && (drive.out || overdue);
             }
             fit_automatic(map, |drive| inventory.is_up(drive));
             Ok(())
         };
-        let mut marked = inventory.map.clone();
+        let mut marked = Map::clone(&inventory.map);
         mark(&mut marked)?;
-        if (changed || marked != inventory.map) && inventory.up_drives().next().is_some() {
+        if (changed || marked != *inventory.map) && marked.drives.iter().any(|drive| inventory.is_up(drive)) {
             self.change_map(mark).await?;
-            self.purge_retired().await?;
         }
-        if reopen {
-            for (store, core) in self.cores.routes() {
-                if let Err(error) = self
-                    .cores
-                    .run(core, move |client: Client| async move { client.owned(store)?.check() })
-                    .await
-                {
-                    self.close_store(store).await;
-                    self.set_offline(store, error.message);
-                }
-            }
-            self.open_stores().await?;
-        }
-        self.remove_drained().await
+        self.remove_drained().await?;
+        self.remove_drained_nodes().await
     }
 }

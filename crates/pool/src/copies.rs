@@ -1,74 +1,61 @@
 //! The engine that keeps whole copies of each segment on native drives.
 
+use crate::orders::{Edit, Fence, List, NewestNote, Read};
 use crate::{
-    Assessment, Inventory, Layout, Note, Outcome, Outlook, Place, Pool, PoolError, Reserve, Shape, Shelf,
+    Assessment, Inventory, Layout, Note, Outcome, Outlook, Place, Pool, PoolError, Reach, Reserve, Shape,
     Tier,
 };
 use bytes::Bytes;
 use futures_util::future::{join_all, select_all};
 use smallvec::SmallVec;
 use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use varve_cluster::{DriveId, Epoch, PoolId, PoolRecord, StoreId};
-use varve_drive::{DriveError, Health};
+use varve_drive::PieceId;
 use varve_io::LocalFuture;
 use varve_io::sabotage::{Fault, broken};
 
 pub struct Copies {
-    shelf: Arc<Shelf>,
+    reach: Reach,
     /// As it was at first. It stands in only once the pool has been deleted.
     pool: PoolRecord,
     store: StoreId,
 }
 
-impl From<DriveError> for PoolError {
-    fn from(error: DriveError) -> Self {
-        match error {
-            DriveError::Fenced => Self::Fenced,
-            DriveError::NoSpace => Self::NoSpace,
-            DriveError::NoPiece | DriveError::Unreadable(_) => Self::BadPiece,
-            DriveError::Down => Self::Down,
-        }
-    }
-}
+type Started = SmallVec<[Outcome<'static, ()>; 3]>;
 
-/// The first error, unless one says that the store is fenced.
-fn all_of(outcomes: impl IntoIterator<Item = Result<(), DriveError>>) -> Result<(), PoolError> {
-    let errors = outcomes.into_iter().filter_map(Result::err);
-    errors.min_by_key(|error| *error != DriveError::Fenced).map_or(Ok(()), |error| Err(error.into()))
+/// Waits for all, and gives the first error, unless one says that the store is fenced.
+async fn all_of(started: Started) -> Result<(), PoolError> {
+    let errors = join_all(started).await.into_iter().filter_map(Result::err);
+    errors.min_by_key(|error| *error != PoolError::Fenced).map_or(Ok(()), Err)
 }
 
 impl Copies {
-    pub fn new(shelf: Arc<Shelf>, pool: PoolRecord, store: StoreId) -> Self {
-        Self { shelf, pool, store }
+    pub fn new(reach: Reach, pool: PoolRecord, store: StoreId) -> Self {
+        Self { reach, pool, store }
     }
 
     fn with<T>(&self, act: impl FnOnce(&Inventory, &PoolRecord) -> T) -> T {
-        let inventory = self.shelf.inventory();
+        let inventory = self.reach.shelf.inventory();
         act(&inventory, inventory.map.pool(PoolId(self.pool.id)).unwrap_or(&self.pool))
     }
 
-    /// Starts `act` on the drive of each place, unless one of them is down.
-    fn on_each<F>(
-        &self,
-        layout: &Layout,
-        act: impl Fn(&Arc<varve_drive::Drive>, varve_drive::PieceId) -> F,
-    ) -> Result<SmallVec<[F; 3]>, PoolError> {
-        let inventory = self.shelf.inventory();
-        let drives: Option<SmallVec<[_; 5]>> =
-            layout.places.iter().map(|place| inventory.up(place.drive())).collect();
-        let pieces = layout.places.iter().map(|place| place.piece(self.store, layout.number));
-        Ok(drives
-            .ok_or(PoolError::Down)?
-            .into_iter()
-            .zip(pieces)
-            .map(|(drive, piece)| act(drive, piece))
-            .collect())
+    fn on_each(&self, layout: &Layout, edit: impl Fn(PieceId) -> Edit) -> Started {
+        let inventory = self.reach.shelf.inventory();
+        let start = |place: &Place| {
+            self.reach.edit(&inventory, place.drive(), edit(place.piece(self.store, layout.number)))
+        };
+        layout.places.iter().map(start).collect()
+    }
+
+    /// Starts nothing if some place is down.
+    fn on_all(&self, layout: &Layout, edit: impl Fn(PieceId) -> Edit) -> Result<Started, PoolError> {
+        let inventory = self.reach.shelf.inventory();
+        let working = layout.places.iter().all(|place| inventory.works(place.drive()));
+        working.then(|| self.on_each(layout, edit)).ok_or(PoolError::Down)
     }
 
     async fn make(&self, layout: Layout) -> Result<Layout, PoolError> {
-        all_of(join_all(self.on_each(&layout, |drive, piece| drive.create(piece))?).await)?;
+        all_of(self.on_all(&layout, Edit::Create)?).await?;
         Ok(layout)
     }
 }
@@ -78,6 +65,10 @@ fn places(drives: &[DriveId], epoch: Epoch, serial: u32) -> Vec<Place> {
 }
 
 impl Pool for Copies {
+    fn id(&self) -> PoolId {
+        PoolId(self.pool.id)
+    }
+
     fn store(&self) -> StoreId {
         self.store
     }
@@ -87,7 +78,11 @@ impl Pool for Copies {
     }
 
     fn version(&self) -> u64 {
-        self.shelf.inventory().version()
+        self.reach.shelf.inventory().version()
+    }
+
+    fn map_version(&self) -> u64 {
+        self.reach.shelf.inventory().map.version
     }
 
     fn writable(&self) -> bool {
@@ -99,7 +94,7 @@ impl Pool for Copies {
     }
 
     fn confer(&self, outlook: Outlook) -> Outlook {
-        self.shelf.confer(self.store, outlook)
+        self.reach.shelf.confer(self.store, outlook)
     }
 
     fn create(&self, epoch: Epoch, number: u64, _: Tier) -> Outcome<'_, Layout> {
@@ -111,36 +106,32 @@ impl Pool for Copies {
 
     fn append(&self, layout: &Layout, offset_bytes: u64, data: Bytes) -> Outcome<'static, ()> {
         assert!(!layout.places.is_empty());
-        let started = self.on_each(layout, |drive, piece| drive.append(piece, offset_bytes, data.clone()));
+        let offset_bytes = u32::try_from(offset_bytes).expect("segments are small");
+        let started =
+            self.on_all(layout, |piece| Edit::Append { piece, offset_bytes, data: data.clone().into() });
         Box::pin(async move {
-            if broken(Fault::AckFirstCopy) {
-                return Ok(select_all(started?.into_iter().map(Box::pin)).await.0?);
-            }
-            all_of(join_all(started?).await)
+            if broken(Fault::AckFirstCopy) { select_all(started?).await.0 } else { all_of(started?).await }
         })
     }
 
     fn seal(&self, epoch: Epoch, layout: &Layout, length_bytes: u64) -> LocalFuture<'static, ()> {
-        let inventory = self.shelf.inventory();
-        let seal = |place: &Place| {
-            Some(inventory.up(place.drive())?.seal(
-                epoch,
-                place.piece(self.store, layout.number),
-                length_bytes,
-            ))
-        };
-        let started = join_all(layout.places.iter().filter_map(seal));
-        Box::pin(async { drop(started.await) })
+        let started = self.on_each(layout, |piece| Edit::Seal { epoch, piece, length_bytes });
+        Box::pin(async { drop(join_all(started).await) })
     }
 
     fn sources(&self, layout: &Layout, offset_bytes: u64) -> SmallVec<[Place; 5]> {
-        let inventory = self.shelf.inventory();
+        let inventory = self.reach.shelf.inventory();
         let mut sources = SmallVec::from_slice(&layout.places);
-        // Reads are spread over the copies, a megabyte to each in turn.
+        // Reads are spread over the nearest copies, a megabyte to each in turn.
         let turn = (layout.number + (offset_bytes >> 20)) as usize % sources.len().max(1);
         sources.rotate_left(turn);
-        sources.sort_by_key(|place: &Place| inventory.up(place.drive()).is_none());
+        sources.sort_by_key(|place: &Place| inventory.distance(place.drive(), self.reach.shelf.this));
         sources
+    }
+
+    fn is_near(&self, layout: &Layout) -> bool {
+        let inventory = self.reach.shelf.inventory();
+        layout.places.iter().any(|place| inventory.distance(place.drive(), self.reach.shelf.this) == 0)
     }
 
     fn read<'a>(
@@ -150,36 +141,19 @@ impl Pool for Copies {
         offset_bytes: u64,
         length_bytes: usize,
     ) -> Outcome<'a, Bytes> {
-        Box::pin(async move {
-            let drive = self.shelf.inventory().drives.get(&source.drive()).cloned().ok_or(PoolError::Down)?;
-            match drive.read(source.piece(self.store, layout.number), offset_bytes, length_bytes).await {
-                Err(_) if drive.health() == Health::Stalled => Err(PoolError::Stalled),
-                Err(_) if drive.health() == Health::Failed => Err(PoolError::Down),
-                outcome => Ok(outcome?),
-            }
-        })
+        let piece = source.piece(self.store, layout.number);
+        Box::pin(self.reach.read(Read { drive: source.drive(), piece, offset_bytes, length_bytes }))
     }
 
     fn blame(&self, source: Place) {
-        if let Some(drive) = self.shelf.inventory().drives.get(&source.drive()) {
-            drive.usage.bad_reads.fetch_add(1, Ordering::Relaxed);
-        }
+        self.reach.blame(source.drive());
     }
 
     fn fence(&self, epoch: Epoch) -> Outcome<'_, Vec<DriveId>> {
         Box::pin(async move {
-            let inventory = self.shelf.inventory();
-            let drives: Vec<_> = inventory.up_drives().collect();
-            let outcomes = join_all(drives.iter().map(|drive| drive.fence(self.store, epoch))).await;
-            if outcomes.contains(&Err(DriveError::Fenced)) {
-                return Err(PoolError::Fenced);
-            }
-            Ok(drives
-                .iter()
-                .zip(outcomes)
-                .filter(|(_, outcome)| outcome.is_ok())
-                .map(|(drive, _)| drive.label().id())
-                .collect())
+            let by_node: Result<Vec<_>, _> =
+                self.reach.poll(Fence(self.store, epoch)).await.into_iter().collect();
+            Ok(by_node?.concat())
         })
     }
 
@@ -190,24 +164,14 @@ impl Pool for Copies {
                 by_drive.entry(place.drive()).or_default().push(place.piece(self.store, layout.number));
             }
         }
-        let inventory = self.shelf.inventory();
-        let started = join_all(
-            by_drive.into_iter().filter_map(|(id, pieces)| Some(inventory.up(id)?.delete(epoch, pieces))),
-        );
+        let inventory = self.reach.shelf.inventory();
+        let delete = |(id, pieces)| self.reach.edit(&inventory, id, Edit::Delete(epoch, pieces));
+        let started = join_all(by_drive.into_iter().map(delete));
         Box::pin(async { drop(started.await) })
     }
 
     fn list(&self) -> LocalFuture<'_, Vec<(u64, Place)>> {
-        let mut found = Vec::new();
-        for drive in self.shelf.inventory().up_drives() {
-            for piece in drive.list(self.store) {
-                found.push((
-                    piece.number,
-                    Place { drive: drive.label().drive, epoch: piece.epoch, serial: piece.serial },
-                ));
-            }
-        }
-        Box::pin(async { found })
+        Box::pin(async { self.reach.poll(List(self.store)).await.concat() })
     }
 
     fn assess(&self, layout: &Layout, length_bytes: u64, bad: &[Place]) -> Assessment {
@@ -227,18 +191,17 @@ impl Pool for Copies {
 
     fn note(&self, epoch: Epoch, note: Note) -> Outcome<'_, ()> {
         Box::pin(async move {
-            let (inventory, drives) =
-                (self.shelf.inventory(), self.with(|all, pool| all.place(pool, self.store, 0))?);
-            let started: Option<Vec<_>> =
-                drives.iter().map(|id| Some(inventory.up(*id)?.note(epoch, note.clone()))).collect();
-            all_of(join_all(started.ok_or(PoolError::Down)?).await)
+            let start = |inventory: &Inventory, pool: &PoolRecord| {
+                let start = |id| self.reach.edit(inventory, id, Edit::Note(epoch, note.clone()));
+                inventory.place(pool, self.store, 0).map(|drives| drives.into_iter().map(start).collect())
+            };
+            all_of(self.with(start)?).await
         })
     }
 
     fn newest_note(&self) -> LocalFuture<'_, Option<Note>> {
-        let inventory = self.shelf.inventory();
-        let notes = inventory.drives.values().flat_map(|drive| drive.notes());
-        let newest = notes.filter(|note| note.subject == self.store.0).max_by_key(Note::age);
-        Box::pin(async { newest })
+        Box::pin(async {
+            self.reach.poll(NewestNote(self.store)).await.into_iter().flatten().max_by_key(Note::age)
+        })
     }
 }

@@ -1,10 +1,11 @@
 //! Where a segment is.
 
+use serde::{Deserialize, Serialize};
 use varve_cluster::{DriveId, StoreId};
 use varve_drive::PieceId;
 
 /// One piece of a segment.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, prost::Message)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, prost::Message, Serialize, Deserialize)]
 pub struct Place {
     #[prost(uint32, tag = "1")]
     pub drive: u32,
@@ -16,7 +17,7 @@ pub struct Place {
     pub serial: u32,
 }
 
-#[derive(Clone, PartialEq, Eq, prost::Message)]
+#[derive(Clone, PartialEq, Eq, prost::Message, Serialize, Deserialize)]
 pub struct Layout {
     /// With the store, the epoch and the number name the segment for ever.
     #[prost(uint32, tag = "1")]

@@ -1,28 +1,32 @@
 //! Protected segments. Knows nothing of what their bytes mean.
 //!
 //! A segment is an append-only run of bytes with one writer. [`Pool`] is what every engine offers;
-//! [`Copies`] is the engine that keeps whole copies on the drives of a [`Shelf`]. A pool keeps no
+//! [`Copies`] is the engine that keeps whole copies on the drives that a core can [`Reach`]. A pool keeps no
 //! record of its segments: their writer keeps each [`Layout`], and checks what it reads.
 
 mod copies;
 mod layout;
+mod orders;
 mod plan;
+mod reach;
 mod shelf;
 mod space;
 
 pub use copies::Copies;
 pub use layout::{Layout, Place};
+pub use orders::serve;
 pub use plan::{Assessment, Plan};
-pub use shelf::{Inventory, Outlook, Shelf};
+pub use reach::Reach;
+pub use shelf::{Inventory, Outlook, Shelf, Vitals};
 pub use space::{Reserve, Shape};
 pub use varve_drive::Note;
 
 use bytes::Bytes;
 use smallvec::SmallVec;
-use varve_cluster::{DriveId, Epoch, StoreId};
+use varve_cluster::{DriveId, Epoch, PoolId, StoreId};
 use varve_io::{Error, ErrorKind, LocalFuture};
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize)]
 pub enum PoolError {
     #[error("the store has a newer owner")]
     Fenced,
@@ -69,6 +73,9 @@ pub trait Pool {
     /// Rises whenever an answer of [`Self::assess`] may change for a reason other than space.
     fn version(&self) -> u64;
 
+    /// The version of the map by which segments are placed now.
+    fn map_version(&self) -> u64;
+
     /// Whether enough failure domains are up to make segments.
     fn writable(&self) -> bool;
 
@@ -90,6 +97,9 @@ pub trait Pool {
 
     /// The independent ways to read this part of the segment, best first.
     fn sources(&self, layout: &Layout, offset_bytes: u64) -> SmallVec<[Place; 5]>;
+
+    /// Whether this node can read the segment without the network.
+    fn is_near(&self, layout: &Layout) -> bool;
 
     /// Reads any range from one source, unchecked. The result is short if the source ends sooner.
     fn read<'a>(
@@ -129,6 +139,8 @@ pub trait Pool {
     fn note(&self, epoch: Epoch, note: Note) -> Outcome<'_, ()>;
 
     fn newest_note(&self) -> LocalFuture<'_, Option<Note>>;
+
+    fn id(&self) -> PoolId;
 
     fn store(&self) -> StoreId;
 }

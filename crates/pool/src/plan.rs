@@ -45,7 +45,7 @@ impl Inventory {
         let mut ranked = rank(&self.map, pool, group_of(pool, store, number));
         ranked.retain(|drive| takers.iter().any(|taker| taker.id == drive.id));
         ranked.sort_by_cached_key(|drive| {
-            (drive.draining, self.is_tight(drive).then(|| Reverse(self.free_bytes(drive))))
+            (self.is_spared(drive), self.is_tight(drive).then(|| Reverse(self.free_bytes(drive))))
         });
         ranked
     }
@@ -101,8 +101,8 @@ impl Inventory {
             };
             let leaving = staying.iter().filter(|id| !ideal.contains(id)).map(fill).fold(0.0, f64::max);
             let takes = |id: &DriveId| {
-                let roomy =
-                    self.map.drive(*id).is_some_and(|drive| self.is_up(drive) && !self.is_tight(drive));
+                let fit = |drive| self.is_up(drive) && !self.is_spared(drive) && !self.is_tight(drive);
+                let roomy = self.map.drive(*id).is_some_and(fit);
                 staying.contains(id) || (roomy && fill(id) + BALANCE_MARGIN < leaving)
             };
             if copies == pool.copies && ideal.iter().all(takes) {
@@ -112,7 +112,7 @@ impl Inventory {
 
         let add: Vec<_> =
             target.iter().copied().filter(|id| records().all(|drive| drive.id != id.0)).collect();
-        let whole = target.len() == pool.copies as usize && target.iter().all(|id| self.up(*id).is_some());
+        let whole = target.len() == pool.copies as usize && target.iter().all(|id| self.works(*id));
         let keep: Vec<_> = sound
             .iter()
             .map(|(place, _)| *place)

@@ -4,7 +4,7 @@
 
 use crate::Inventory;
 use std::collections::BTreeMap;
-use varve_cluster::{DriveId, DriveRecord, PoolRecord};
+use varve_cluster::{DriveId, DriveRecord, NodeId, PoolRecord};
 use varve_io::sabotage::{Fault, broken};
 
 /// Who is asking for space. Each stops while those below it still have room, and checkpoints and
@@ -30,16 +30,22 @@ pub struct Shape {
 }
 
 impl Inventory {
-    /// Small enough that a few segments are a small part of the smallest drive.
-    pub(crate) fn segment_bytes(&self) -> u64 {
-        let smallest = self.map.drives.iter().map(|drive| drive.size_bytes).min().unwrap_or(0);
-        (smallest / 320).next_power_of_two().clamp(128 << 10, 32 << 20)
+    /// Small enough that a few segments are a small part of the smallest drive, but some extents of
+    /// the largest, whose table would otherwise fill before its space does.
+    pub fn segment_bytes(&self) -> u64 {
+        let sizes = || self.map.drives.iter().map(|drive| drive.size_bytes);
+        let least_bytes = 4 * varve_drive::Label::extent_bytes_for(sizes().max().unwrap_or(0));
+        (sizes().min().unwrap_or(0) / 320).next_power_of_two().clamp(least_bytes.max(128 << 10), 32 << 20)
     }
 
     pub fn shape(&self, pool: &PoolRecord) -> Shape {
+        let extents = self.drives.values().map(|drive| drive.label().extent_bytes);
         Shape {
             segment_bytes: self.segment_bytes(),
-            extent_bytes: self.drives.values().map(|drive| drive.label().extent_bytes).max().unwrap_or(1),
+            extent_bytes: extents
+                .chain(self.remotes.values().map(|remote| remote.extent_bytes))
+                .max()
+                .unwrap_or(1),
             nominal_bytes: self.fit_bytes(pool, |drive| drive.size_bytes),
             width: pool.copies.min(self.domains_up(pool)),
         }
@@ -49,15 +55,18 @@ impl Inventory {
         self.map.domains(pool.failure_domain(), |drive| self.is_up(drive))
     }
 
-    /// The drives that new segments may go to. Draining ones stand in only when others are short.
-    pub(crate) fn takers(&self, pool: &PoolRecord) -> Vec<&DriveRecord> {
-        let enough = self.map.domains(pool.failure_domain(), |drive| self.is_up(drive) && !drive.draining)
-            >= pool.copies;
-        self.map.drives.iter().filter(|drive| self.is_up(drive) && !(enough && drive.draining)).collect()
+    /// It is draining or slow, or its node is about to stop.
+    pub(crate) fn is_spared(&self, drive: &DriveRecord) -> bool {
+        drive.draining
+            || self.slow.contains(&DriveId(drive.id))
+            || self.map.node(NodeId(drive.host)).is_some_and(|node| node.maintenance)
     }
 
-    pub(crate) fn free_bytes(&self, drive: &DriveRecord) -> u64 {
-        self.drives.get(&DriveId(drive.id)).map_or(0, |drive| drive.free_bytes())
+    /// The drives that new segments may go to. Spared ones stand in only when others are short.
+    pub(crate) fn takers(&self, pool: &PoolRecord) -> Vec<&DriveRecord> {
+        let fit = |drive: &DriveRecord| self.is_up(drive) && !self.is_spared(drive);
+        let enough = self.map.domains(pool.failure_domain(), fit) >= pool.copies;
+        self.map.drives.iter().filter(|drive| if enough { fit(drive) } else { self.is_up(drive) }).collect()
     }
 
     /// One drive's room above `reserve`.

@@ -93,7 +93,7 @@ impl Owner {
         let admission = &self.admission;
         let (arrived, exhaustions) = (Instant::now(), admission.exhaustions.get());
         let _waiting = Counted::new(&admission.waiting);
-        let _turn = admission.lanes[usize::from(transaction.reserve() == Reserve::Write)].lock().await;
+        let _turn = admission.lanes[usize::from(transaction.reserve() != Reserve::Delete)].lock().await;
         let mut starved = None;
         loop {
             self.check()?;

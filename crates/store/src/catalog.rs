@@ -10,7 +10,7 @@ use std::rc::Rc;
 use varve_io::sabotage::{Fault, broken};
 
 /// Which state of a dataset to read: a snapshot's generation, or the present.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct Moment(pub u64);
 
 impl Moment {
@@ -78,6 +78,11 @@ impl Dataset {
 
     pub fn snapshot(&self, name: &str) -> Option<&Snapshot> {
         self.snapshots.iter().find(|snapshot| snapshot.name == name)
+    }
+
+    /// Changes with each rollback.
+    pub fn last_rollback(&self) -> Option<u64> {
+        self.rollbacks.last().map(|skip| skip.at)
     }
 
     /// Whether what was written in `generation` is in the past of `moment`.

@@ -2,11 +2,11 @@
 
 use crate::key::BLOCK_BYTES;
 use crate::store::Store;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use varve_cluster::DriveId;
 use varve_io::breathe;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Health {
     /// The fewest good copies on working drives that any segment has. `None` if there is no data.
     pub fewest_copies: Option<u32>,
@@ -22,6 +22,8 @@ pub struct Health {
     pub held_bytes: BTreeMap<DriveId, u64>,
     /// The store's record has been noted on the drives since they last changed.
     pub noted: bool,
+    /// The map that this was judged by.
+    pub map_version: u64,
     pub stored_bytes: u64,
     /// Space that cleaning could free.
     pub dead_bytes: u64,
@@ -38,7 +40,8 @@ impl Store {
     pub async fn health(&self) -> Health {
         let (owner, view) = (&self.0, self.0.view());
         let mut health = Health {
-            noted: owner.desk.noted_version.get() == Some(owner.pool().version()),
+            noted: owner.desk.noted_version.get() == Some(owner.pool().version()) && owner.recorder.is_idle(),
+            map_version: owner.pool().map_version(),
             refusing: owner.admission.refusing.get(),
             lost_blocks: owner.totals.lost_blocks.get(),
             stored_bytes: view.tree.live_blocks() * BLOCK_BYTES as u64,
@@ -64,8 +67,10 @@ impl Store {
             .map(|layout| (&**layout, used.get(&layout.number).map_or(0, |used| used.length_bytes)));
         let segments = closed().map(|segment| (&segment.layout, segment.length_bytes));
         for (n, (layout, bytes)) in segments.chain(journal).enumerate() {
-            let layout = superseded.iter().find(|old| old.number == layout.number).unwrap_or(layout);
-            for place in &layout.places {
+            let olds = || superseded.iter().filter(|old| old.number == layout.number);
+            let places: BTreeSet<_> = olds().chain([layout]).flat_map(|layout| &layout.places).collect();
+            let layout = olds().next().unwrap_or(layout);
+            for place in places {
                 *health.held_bytes.entry(place.drive()).or_default() += bytes.max(1);
             }
             if bytes == 0 {

@@ -1,11 +1,13 @@
 //! Keys and addresses.
 
+use serde::{Deserialize, Serialize};
+
 pub const BLOCK_BYTES: usize = 4096;
 /// An object has at most this many blocks, which is 1 EiB.
 pub const MAX_BLOCKS: u64 = (1 << 48) - 1;
 
 /// Names a dataset within its store, for ever.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct DatasetId(pub u32);
 
 /// One block of one object of a dataset. What an object is, the dataset decides.
@@ -53,7 +55,7 @@ impl Key {
 
 /// A block's permanent name: the segment that it was born in, and its slot there. Segments are
 /// numbered from 1, which leaves zero to stand for a hole.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Address(pub u64);
 
 const SLOT_BITS: u32 = 16;

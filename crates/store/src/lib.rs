@@ -6,9 +6,11 @@
 //! whoever can reach them can take it over.
 
 mod admission;
+mod bulk;
 mod cache;
 mod catalog;
 mod cell;
+mod grant;
 mod health;
 mod index;
 mod journal;
@@ -18,6 +20,7 @@ mod manifest;
 mod media;
 mod owner;
 mod recorder;
+mod requests;
 mod resources;
 mod scrub;
 mod session;
@@ -29,14 +32,17 @@ mod tree;
 mod upkeep;
 mod view;
 
+pub use bulk::{Found, Located, Packer, Suspicion};
 pub use cache::CacheUsage;
 pub use catalog::{Action, Catalog, Dataset, Moment, Parent, Snapshot};
+pub use grant::{Grant, Placed};
 pub use health::Health;
 pub use key::{BLOCK_BYTES, DatasetId, Key, MAX_BLOCKS};
 pub use lock::{Access, RangeGuard};
+pub use requests::{REQUEST_WINDOW, RequestId};
 pub use resources::{Resources, Tuning};
 pub use scrub::Scrubbed;
-pub use session::{Session, SessionId, Sessions};
+pub use session::{STALLED_AFTER, Session, SessionId, Sessions};
 pub use store::{Store, Stretch};
 pub use takeover::Opening;
 pub use transaction::Transaction;

@@ -5,6 +5,8 @@ use crate::index::{Run, Section};
 use crate::journal::Position;
 use crate::key::{DatasetId, Key};
 use crate::media::Media;
+use crate::owner::Owner;
+use crate::requests::StoredRequests;
 use crate::tree::{Blob, Role, Segment, Tree};
 use prost::Message;
 use std::rc::Rc;
@@ -32,6 +34,7 @@ pub struct Root {
 pub struct Cut {
     pub position: Position,
     pub catalog: Rc<Catalog>,
+    pub requests: StoredRequests,
 }
 
 #[derive(Default)]
@@ -40,6 +43,7 @@ pub struct Checkpoint {
     pub cut: Cut,
     /// The last segment number that had been given out.
     pub last_number: u64,
+    pub lost_blocks: u64,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -64,6 +68,10 @@ struct Manifest {
     blocks: std::collections::BTreeMap<u32, u64>,
     #[prost(uint64, tag = "10")]
     released_blocks: u64,
+    #[prost(message, required, tag = "11")]
+    requests: StoredRequests,
+    #[prost(uint64, tag = "12")]
+    lost_blocks: u64,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -106,7 +114,7 @@ impl From<StoredKey> for Key {
     }
 }
 
-pub fn encode(tree: &Tree, cut: &Cut, last_number: u64, media: &Media) -> Vec<u8> {
+pub fn encode(tree: &Tree, cut: &Cut, owner: &Owner) -> Vec<u8> {
     let section = |&Section { blob, start, end, covers }: &Section| StoredSection {
         blob,
         start: start.into(),
@@ -118,12 +126,12 @@ pub fn encode(tree: &Tree, cut: &Cut, last_number: u64, media: &Media) -> Vec<u8
         floor: run.floor.into(),
     };
     let segment = |segment: &Rc<Segment>| Segment {
-        damaged: media.bad(segment.layout.number),
+        damaged: owner.media.bad(segment.layout.number),
         ..Segment::clone(segment)
     };
     let manifest = Manifest {
         position: cut.position,
-        last_number,
+        last_number: owner.last_number.get(),
         datasets: cut.catalog.datasets.values().map(|dataset| Dataset::clone(dataset)).collect(),
         generation: cut.catalog.generation,
         last_dataset: cut.catalog.last_id,
@@ -132,6 +140,8 @@ pub fn encode(tree: &Tree, cut: &Cut, last_number: u64, media: &Media) -> Vec<u8
         segments: tree.segments.values().map(segment).collect(),
         blocks: tree.blocks.iter().map(|(id, blocks)| (id.0, *blocks)).collect(),
         released_blocks: tree.released_blocks,
+        requests: cut.requests.clone(),
+        lost_blocks: owner.totals.lost_blocks.get(),
     };
     manifest.encode_to_vec()
 }
@@ -183,6 +193,7 @@ pub async fn load(media: &Media, root: &[u8]) -> Result<Checkpoint> {
         generation: manifest.generation,
         last_id: manifest.last_dataset,
     };
-    let cut = Cut { position: manifest.position, catalog: Rc::new(catalog) };
-    Ok(Checkpoint { tree, cut, last_number: manifest.last_number.max(root.layout.number) })
+    let cut = Cut { position: manifest.position, catalog: Rc::new(catalog), requests: manifest.requests };
+    let last_number = manifest.last_number.max(root.layout.number);
+    Ok(Checkpoint { tree, cut, last_number, lost_blocks: manifest.lost_blocks })
 }

@@ -19,7 +19,7 @@ use varve_pool::{Layout, Place, Pool, PoolError};
 pub const PATIENCE: Duration = Duration::from_secs(30);
 
 /// The cell that should be in a slot.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Wanted {
     pub slot: u32,
     pub address: Address,
@@ -65,11 +65,18 @@ pub struct Media {
     /// Places known to be damaged, by segment number.
     bad: RefCell<BTreeMap<u64, Vec<Place>>>,
     marks: Cell<u64>,
+    /// The reader pins nothing, so a bad cell need not be the drive's fault.
+    borrowed: bool,
 }
 
 impl Media {
     pub fn new(pool: Rc<dyn Pool>, salt: u64) -> Self {
-        Self { pool, salt, bad: RefCell::default(), marks: Cell::new(0) }
+        Self { pool, salt, bad: RefCell::default(), marks: Cell::new(0), borrowed: false }
+    }
+
+    /// For a reader that is not the owner. It neither blames drives nor waits for them.
+    pub fn borrowed(pool: Rc<dyn Pool>, salt: u64) -> Self {
+        Self { borrowed: true, ..Self::new(pool, salt) }
     }
 
     /// For frames and pages. An owner that never published may have used the same segment number.
@@ -95,7 +102,7 @@ impl Media {
 
     /// Marks a place that has just given a bad read.
     pub fn accuse(&self, number: u64, place: Place) {
-        if self.mark(number, place) {
+        if self.mark(number, place) && !self.borrowed {
             self.pool.blame(place);
             tracing::warn!(
                 "{} has a damaged copy of segment {number} of {}",
@@ -188,7 +195,9 @@ impl Media {
                 cell
             };
             match cells.into_iter().map(|cell| cell.map(block)).collect() {
-                Err(Miss::Stalled) if began.get_or_insert_with(Instant::now).elapsed() < PATIENCE => {
+                Err(Miss::Stalled)
+                    if !self.borrowed && began.get_or_insert_with(Instant::now).elapsed() < PATIENCE =>
+                {
                     tokio::time::sleep(Duration::from_millis(100)).await;
                 }
                 outcome => return Ok(outcome?),

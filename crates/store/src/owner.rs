@@ -1,15 +1,18 @@
 //! What the tasks of an open store share: the journal's writer, upkeep, and clients' calls.
 
 use crate::admission::Admission;
+use crate::cell::{self, CELL_BYTES};
+use crate::grant::Grants;
 use crate::index::Layer;
-use crate::journal::{Journal, Position};
-use crate::key::{Address, DatasetId};
+use crate::journal::{Journal, Position, Use};
+use crate::key::{Address, BLOCK_BYTES, DatasetId};
 use crate::lock::Locks;
 use crate::media::Media;
 use crate::recorder::Recorder;
+use crate::requests::Requests;
 use crate::resources::Resources;
 use crate::session::Sessions;
-use crate::transaction::{Effect, Kind};
+use crate::transaction::{Effect, Kind, Placement};
 use crate::upkeep::Desk;
 use crate::view::{Reader, View};
 use std::cell::{Cell, RefCell};
@@ -17,6 +20,7 @@ use std::collections::VecDeque;
 use std::rc::{Rc, Weak};
 use tokio::sync::Notify;
 use tokio::task::AbortHandle;
+use tokio::time::Instant;
 use varve_cluster::{Epoch, Lease};
 use varve_io::{Error, Result};
 use varve_pool::{Outlook, Pool, Shape};
@@ -68,6 +72,11 @@ pub struct Owner {
     pub locks: Locks,
     pub catalog_lock: tokio::sync::Mutex<()>,
     pub sessions: Sessions,
+    pub requests: RefCell<Requests>,
+    pub grants: Grants,
+    /// Another takeover, from other drives, could end the journal elsewhere than this one has.
+    pub tail_in_doubt: Cell<bool>,
+    pub opened: Instant,
     pub totals: Totals,
     /// Wakes all who wait for the journal or for upkeep to get somewhere.
     pub progress: Notify,
@@ -101,7 +110,11 @@ impl Owner {
             desk: Desk::default(),
             locks: Locks::default(),
             catalog_lock: tokio::sync::Mutex::default(),
-            sessions: Sessions::new(epoch),
+            sessions: Sessions::default(),
+            requests: RefCell::default(),
+            grants: Grants::default(),
+            tail_in_doubt: Cell::default(),
+            opened: Instant::now(),
             totals: Totals::default(),
             progress: Notify::new(),
             tasks: RefCell::default(),
@@ -156,6 +169,8 @@ impl Owner {
                     *cells = cells.plus(stretch.blocks);
                 }
                 Kind::Zero(stretch) => self.open_layer().put(stretch.key(), stretch.blocks, Address::HOLE),
+                Kind::Place(placement) => self.apply_placement(placement),
+                Kind::Done(done) => self.requests.borrow_mut().apply(done),
                 Kind::Catalog(change) => {
                     self.update(|view| {
                         let released = Rc::make_mut(&mut view.catalog).apply(change);
@@ -164,6 +179,17 @@ impl Owner {
                 }
             }
         }
+    }
+
+    fn apply_placement(&self, &Placement { stretch, address }: &Placement) {
+        let address = Address(address);
+        self.open_layer().put(stretch.key(), stretch.blocks, address);
+        let mut all = self.journal.used.borrow_mut();
+        let used = all.entry(address.segment()).or_insert(Use { length_bytes: 0, sealed: false });
+        used.length_bytes = used.length_bytes.max(cell::length_to(address.plus(stretch.blocks).slot()));
+        // Replay need not read them, but only a checkpoint lets upkeep at their segment.
+        self.fresh.borrow_mut().journal_bytes += stretch.blocks * CELL_BYTES as u64;
+        add(&self.totals.written_bytes, stretch.blocks * BLOCK_BYTES as u64);
     }
 
     fn open_layer(&self) -> Rc<Layer> {

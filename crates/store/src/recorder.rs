@@ -28,6 +28,15 @@ impl Recorder {
         Self { records, record: Mutex::new(record) }
     }
 
+    /// No segments are on their way onto the record.
+    pub fn is_idle(&self) -> bool {
+        self.record.try_lock().is_ok()
+    }
+
+    pub fn records(&self) -> &Records {
+        &self.records
+    }
+
     pub async fn take(&self) -> Pen<'_> {
         Pen { records: &self.records, record: self.record.lock().await }
     }
@@ -40,14 +49,15 @@ impl Pen<'_> {
         let mut next = self.record.record.clone();
         change(&mut next);
         next.version += 1;
+        let mut warned = false;
         self.record.revision = loop {
             match self.records.swap(&self.record.name, self.record.revision, Some(&next)).await {
                 Ok(revision) => break revision,
                 Err(error) if error.kind == ErrorKind::Conflict => return Err(error),
-                Err(error) => tracing::warn!(
-                    "{} cannot publish its checkpoint, and will try again: {error}",
-                    pool.store()
-                ),
+                Err(_) if std::mem::replace(&mut warned, true) => {}
+                Err(error) => {
+                    tracing::warn!("{} cannot publish, and will keep trying: {error}", pool.store())
+                }
             }
             tokio::time::sleep(RETRY_PAUSE).await;
         };

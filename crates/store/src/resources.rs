@@ -2,6 +2,7 @@
 
 use crate::cache::{Cache, CacheUsage};
 use std::cell::Cell;
+use std::sync::Arc;
 use tokio::sync::Semaphore;
 
 /// What an entry of a layer costs, with its share of a half-empty tree node.
@@ -29,7 +30,7 @@ impl Default for Tuning {
 pub struct Resources {
     pub(crate) tuning: Tuning,
     pub(crate) cache: Cache,
-    pub(crate) steps: Semaphore,
+    pub(crate) steps: Arc<Semaphore>,
     pub(crate) stores: Cell<u64>,
     openings: Cell<u64>,
     layer_bytes: u64,
@@ -37,7 +38,7 @@ pub struct Resources {
 
 impl Resources {
     pub fn new(cache_bytes: u64, layer_bytes: u64, tuning: Tuning) -> Self {
-        let (cache, steps) = (Cache::new(cache_bytes), Semaphore::new(STEPS_AT_ONCE));
+        let (cache, steps) = (Cache::new(cache_bytes), Arc::new(Semaphore::new(STEPS_AT_ONCE)));
         Self { tuning, cache, steps, stores: Cell::new(0), openings: Cell::new(0), layer_bytes }
     }
 

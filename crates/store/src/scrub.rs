@@ -6,7 +6,7 @@ use crate::store::Store;
 use tokio::time::Instant;
 use varve_io::{ErrorKind, Result};
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Scrubbed {
     /// Living data, counted once.
     pub checked_bytes: u64,

@@ -1,65 +1,160 @@
-//! A session is one client's connection to one dataset.
+//! A session is one client's connection to one dataset, as the store's present owner knows it.
 //!
 //! Invariant: once a session is fenced, none of its writes enters the journal. So a write that was
 //! held up cannot land after its client has given up, reconnected and written again.
+//!
+//! Protocols such as NBD do not say who a client is, so any new connection to a dataset may be a
+//! reconnection. It therefore suspends the dataset's sessions on other nodes. A gateway that is well
+//! resumes them at once. One that has been silent for [`STALLED_AFTER`] may not.
 
 use crate::catalog::Moment;
 use crate::key::DatasetId;
+use serde::{Deserialize, Serialize};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
-use varve_cluster::Epoch;
+use std::time::Duration;
+use tokio::time::Instant;
 use varve_io::sabotage::{Fault, broken};
-use varve_io::{Result, error};
+use varve_io::{Error, Result, error, fail};
 
-/// Holds its owner's epoch, so a later owner never takes it for one of its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct SessionId(u64);
+pub const STALLED_AFTER: Duration = Duration::from_secs(5);
+/// Of the sessions of silent gateways, this many are remembered.
+const MOST_SILENT: usize = 4096;
 
-pub struct Session {
-    pub dataset: DatasetId,
-    pub moment: Moment,
-    fenced: Cell<bool>,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SessionId {
+    /// Random, and the same at every owner.
+    pub caller: u64,
+    /// It rises each time that the session is resumed, which fences what went before.
+    pub attempt: u32,
 }
 
-fn ended() -> varve_io::Error {
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Open,
+    Suspended,
+    Ended,
+}
+
+pub struct Session {
+    pub id: SessionId,
+    pub dataset: DatasetId,
+    pub moment: Moment,
+    /// When a gateway on another node last showed that it is there.
+    seen: Cell<Option<Instant>>,
+    state: Cell<State>,
+}
+
+fn ended() -> Error {
     error!(Conflict, "this connection has been ended; connect again")
 }
 
+fn interrupted() -> Error {
+    error!(Unavailable, "this connection has been interrupted")
+}
+
 impl Session {
+    /// After `Unavailable` the session may be resumed.
     pub fn check(&self) -> Result<()> {
-        if self.fenced.get() { Err(ended()) } else { Ok(()) }
-    }
-}
-
-pub struct Sessions {
-    open: RefCell<BTreeMap<SessionId, Rc<Session>>>,
-    last: Cell<u64>,
-}
-
-impl Sessions {
-    pub(crate) fn new(epoch: Epoch) -> Self {
-        Self { open: RefCell::default(), last: Cell::new(u64::from(epoch.0) << 40) }
-    }
-
-    pub fn begin(&self, dataset: DatasetId, moment: Moment) -> SessionId {
-        self.last.set(self.last.get() + 1);
-        let id = SessionId(self.last.get());
-        self.open.borrow_mut().insert(id, Rc::new(Session { dataset, moment, fenced: Cell::new(false) }));
-        id
-    }
-
-    pub fn get(&self, id: SessionId) -> Result<Rc<Session>> {
-        self.open.borrow().get(&id).cloned().ok_or_else(ended)
-    }
-
-    pub fn fence(&self, id: SessionId) {
-        if let Some(session) = self.open.borrow_mut().remove(&id) {
-            session.fenced.set(!broken(Fault::IgnoreSessionFence));
+        match self.state.get() {
+            State::Open => Ok(()),
+            State::Suspended => Err(interrupted()),
+            State::Ended => Err(ended()),
         }
     }
 
-    pub fn matching(&self, matches: impl Fn(&Session) -> bool) -> Vec<SessionId> {
-        self.open.borrow().iter().filter(|(_, session)| matches(session)).map(|(id, _)| *id).collect()
+    /// Its gateway has stalled or died.
+    pub fn is_silent(&self) -> bool {
+        self.seen.get().is_some_and(|seen| seen.elapsed() >= STALLED_AFTER)
+    }
+
+    /// Its gateway is on another node.
+    pub fn is_remote(&self) -> bool {
+        self.seen.get().is_some()
+    }
+
+    fn fence(&self, state: State) {
+        if self.state.get() != State::Ended && !broken(Fault::IgnoreSessionFence) {
+            self.state.set(state);
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Sessions(RefCell<BTreeMap<u64, Rc<Session>>>);
+
+impl Sessions {
+    /// Returns whether it takes the place of an earlier attempt.
+    pub(crate) fn begin(
+        &self,
+        id: SessionId,
+        dataset: DatasetId,
+        moment: Moment,
+        remote: bool,
+        first: bool,
+    ) -> Result<bool> {
+        let mut sessions = self.0.borrow_mut();
+        if let Some(old) = sessions.get(&id.caller) {
+            if old.state.get() == State::Suspended && old.is_silent() && !broken(Fault::ResumeStalled) {
+                old.state.set(State::Ended);
+            }
+            if old.state.get() == State::Ended {
+                return Err(ended());
+            }
+            if old.id.attempt >= id.attempt {
+                fail!(Unavailable, "this connection has been resumed since");
+            }
+            old.fence(State::Suspended);
+        }
+        let is_rival = |other: &&Rc<Session>| {
+            other.dataset == dataset && other.moment == Moment::NOW && other.is_remote()
+        };
+        if first && moment == Moment::NOW {
+            sessions.values().filter(is_rival).for_each(|other| other.fence(State::Suspended));
+        }
+        let silent = || sessions.values().filter(|session| session.is_silent());
+        if let Some(oldest) =
+            silent().nth(MOST_SILENT).and(silent().min_by_key(|old| old.seen.get())).cloned()
+        {
+            oldest.fence(State::Ended);
+            sessions.remove(&oldest.id.caller);
+        }
+        let (seen, state) = (Cell::new(remote.then(Instant::now)), Cell::new(State::Open));
+        Ok(sessions.insert(id.caller, Rc::new(Session { id, dataset, moment, seen, state })).is_some())
+    }
+
+    /// Also shows that its gateway is there.
+    pub fn get(&self, id: SessionId) -> Result<Rc<Session>> {
+        let found = self.0.borrow().get(&id.caller).filter(|session| session.id == id).cloned();
+        let session = found.ok_or_else(interrupted)?;
+        session.check()?;
+        session.seen.set(session.is_remote().then(Instant::now));
+        Ok(session)
+    }
+
+    /// Ends the session against its gateway's will. It cannot be resumed.
+    pub fn evict(&self, session: &Session) {
+        session.fence(State::Ended);
+    }
+
+    pub(crate) fn end(&self, caller: u64) {
+        if let Some(session) = self.0.borrow_mut().remove(&caller) {
+            session.fence(State::Ended);
+        }
+    }
+
+    pub(crate) fn is_live(&self, caller: u64) -> bool {
+        self.0.borrow().get(&caller).is_some_and(|session| !session.is_silent())
+    }
+
+    /// Those that have not ended.
+    pub fn matching(&self, matches: impl Fn(&Session) -> bool) -> Vec<Rc<Session>> {
+        let sessions = self.0.borrow();
+        sessions
+            .values()
+            .filter(|session| session.state.get() != State::Ended && matches(session))
+            .cloned()
+            .collect()
     }
 }

@@ -3,13 +3,13 @@
 use crate::catalog::{Catalog, Moment};
 use crate::key::{BLOCK_BYTES, DatasetId, Key};
 use crate::lock::{Access, RangeGuard};
-use crate::media::PATIENCE;
 use crate::owner::{Owner, add};
-use crate::session::{Session, Sessions};
-use crate::transaction::Transaction;
+use crate::session::{Session, SessionId, Sessions};
+use crate::transaction::{Kind, Transaction};
 use std::ops::Range;
 use std::rc::Rc;
-use varve_cluster::StoreId;
+use std::time::Duration;
+use varve_cluster::{Epoch, NodeId, PoolId, Records, StoreId};
 use varve_io::sabotage::{Fault, broken};
 use varve_io::{Payload, Result, error, fail};
 
@@ -31,12 +31,69 @@ impl Store {
         self.0.pool().store()
     }
 
-    /// Fails once the store has closed or lost its lease. Then only a new opening can serve it.
+    pub fn epoch(&self) -> Epoch {
+        self.0.epoch
+    }
+
+    pub fn pool(&self) -> PoolId {
+        self.0.pool().id()
+    }
+
+    /// Fails unless what the store holds may be shown just now.
     pub fn check(&self) -> Result<()> {
-        if !self.0.lease.holds() && !broken(Fault::IgnoreLease) {
+        let owner = &self.0;
+        if !owner.lease.holds() && !broken(Fault::IgnoreLease) {
+            fail!(Unavailable, "the owner of {} cannot renew its lease; see `varve status`", self.id());
+        }
+        if owner.tail_in_doubt.get() && !owner.desk.settled.get() && owner.lease.holder().is_some() {
+            fail!(Unavailable, "{} needs more drives to finish its takeover; see `varve status`", self.id());
+        }
+        owner.check()
+    }
+
+    /// Fails once the store has closed, been fenced or lost its lease. Then only a new opening can serve it.
+    pub fn check_open(&self) -> Result<()> {
+        if self.0.lease.has_ended() {
             fail!(Unavailable, "the lease on {} has ended", self.id());
         }
         self.0.check()
+    }
+
+    /// The owner's node, in a cluster.
+    pub fn node(&self) -> Option<NodeId> {
+        self.0.lease.holder().map(|holder| NodeId(holder.node))
+    }
+
+    pub fn records(&self) -> &Records {
+        self.0.recorder.records()
+    }
+
+    /// Begins a session, or resumes one that began when this function returned `since`.
+    ///
+    /// Afterwards it is settled which of its earlier requests took effect. The caller holds the catalog.
+    pub async fn begin_session(
+        &self,
+        id: SessionId,
+        (dataset, moment): (DatasetId, Moment),
+        remote: bool,
+        since: Option<u64>,
+    ) -> Result<u64> {
+        let owner = &self.0;
+        self.check()?;
+        if since.is_some_and(|since| !owner.requests.borrow().remembers(id.caller, since)) {
+            fail!(Conflict, "this connection was away for too long; connect again");
+        }
+        if owner.sessions.begin(id, dataset, moment, remote, since.is_none())? {
+            owner.drain_journal().await?;
+        }
+        Ok(owner.requests.borrow().clock())
+    }
+
+    /// Fences a session for good, at its gateway's word.
+    pub fn end_session(&self, caller: u64) {
+        self.0.sessions.end(caller);
+        self.0.requests.borrow_mut().release(caller);
+        self.0.revoke_grants(|holder, _| holder == caller);
     }
 
     pub fn catalog(&self) -> Rc<Catalog> {
@@ -62,8 +119,15 @@ impl Store {
     }
 
     /// Returns when the transaction is durable on every copy, and visible.
-    pub async fn commit(&self, transaction: Transaction, session: Option<&Session>) -> Result<()> {
+    pub async fn commit(&self, mut transaction: Transaction, session: Option<&Session>) -> Result<()> {
         assert!(transaction.blocks <= 256 && !transaction.effects.is_empty());
+        if let Some(receipt) = session.and_then(|session| transaction.receipt(session.id.caller)) {
+            if self.0.requests.borrow().has(&receipt)? {
+                // It counts only if every later owner will find it.
+                return self.check();
+            }
+            transaction = transaction.with(Kind::Done(receipt));
+        }
         self.0.admit(&transaction).await?;
         session.map_or(Ok(()), Session::check)?;
         self.0.enqueue(transaction).await
@@ -105,9 +169,18 @@ impl Store {
         self.0.view().tree.blocks.get(&dataset).map_or(0, |blocks| blocks * BLOCK_BYTES as u64)
     }
 
-    /// Takes a checkpoint if it can, so that the next opening has nothing to replay, and stops.
-    pub async fn close(&self) {
-        let _ = tokio::time::timeout(PATIENCE / 3, self.0.ask_upkeep(false)).await;
+    /// Takes a checkpoint if it can in time, so that the next opening has little to replay.
+    pub async fn checkpoint(&self, patience: Duration) {
+        let _ = tokio::time::timeout(patience, self.0.ask_upkeep(false)).await;
+    }
+
+    /// Lets what is queued land, if it does in time.
+    pub async fn drain(&self, patience: Duration) {
+        let _ = tokio::time::timeout(patience, self.0.drain_journal()).await;
+    }
+
+    /// Stops at once. To its segments this is no different from a crash.
+    pub fn close(&self) {
         self.0.halt(error!(Unavailable, "{} is closed", self.id()));
     }
 }

@@ -1,12 +1,14 @@
 //! Opens a store. There is no other way than taking it over, so every start tests recovery.
 //!
-//! The order matters: raise the epoch, fence the drives, replay, protect the tail again, publish.
+//! The order matters: see that the old owner has let go or lost its lease, raise the epoch, fence
+//! the drives, replay, protect the tail again, publish.
 
 use crate::journal;
 use crate::manifest;
 use crate::media::{Media, PATIENCE};
 use crate::owner::{Owner, add};
 use crate::recorder::Recorder;
+use crate::requests::Requests;
 use crate::resources::Resources;
 use crate::store::Store;
 use crate::upkeep::Upkeep;
@@ -24,13 +26,16 @@ pub struct Opening {
     pub records: Records,
     pub pool: Rc<dyn Pool>,
     pub lease: Lease,
+    /// The caller's, so that other nodes can reach the store.
+    pub core: u32,
     pub resources: Rc<Resources>,
 }
 
 impl Store {
     /// If too few drives are up to write, the store serves reads, and finishes its takeover when
-    /// enough are back. Until then a read may see a write that was never acknowledged and that
-    /// another takeover, from other drives, would not find.
+    /// enough are back. On a single machine a read may until then see a write that was never
+    /// acknowledged and that another takeover, from other drives, would not find. In a cluster such
+    /// reads wait. The caller has no other opening of this store.
     pub fn open(opening: Opening) -> LocalFuture<'static, Result<Self>> {
         let id = opening.pool.store();
         // Boxed, so that the store's tasks are compiled in this crate and not in each caller's.
@@ -40,16 +45,22 @@ impl Store {
     }
 }
 
-async fn take_over(Opening { records, pool, lease, resources }: Opening) -> Result<Store> {
+async fn take_over(Opening { records, pool, lease, core, resources }: Opening) -> Result<Store> {
+    // The note comes first, because an owner that has lost its lease may still publish.
+    let note = pool.newest_note().await;
     let found = records.get::<StoreRecord>(&pool.store().0.to_string()).await?;
     let mut current = found.ok_or_else(|| error!(NotFound, "it is not in the cluster state"))?;
     let age = (current.record.generation, current.record.version);
-    if pool.newest_note().await.is_some_and(|note| note.age() > age) && !broken(Fault::TrustStaleState) {
-        fail!(
-            Conflict,
-            "the node's directory is older than the drives; stop the node and run `varve recover`"
-        );
+    if note.is_some_and(|note| note.age() > age) && !broken(Fault::TrustStaleState) {
+        fail!(Conflict, "the cluster state is older than the drives; stop all nodes and run `varve recover`");
     }
+    if let Some(holder) = current.record.holder.filter(|holder| Some(*holder) != lease.holder())
+        && records.is_leased(holder).await?
+        && !broken(Fault::IgnoreHolder)
+    {
+        fail!(Conflict, "node {} owns it", holder.node);
+    }
+    (current.record.holder, current.record.core) = (lease.holder(), core);
     current.record.epoch += 1;
     current.record.version += 1;
     current.revision = records.swap(&current.name, current.revision, Some(&current.record)).await?;
@@ -58,10 +69,11 @@ async fn take_over(Opening { records, pool, lease, resources }: Opening) -> Resu
 
     let media = Media::new(pool, current.record.salt);
     let checkpoint = manifest::load(&media, &current.record.root).await?;
-    let mut journal = BTreeMap::new();
-    for encoded in &current.record.journal {
+    let (mut journal, mut granted) = (BTreeMap::new(), Vec::new());
+    for (at, encoded) in current.record.journal.iter().chain(&current.record.grants).enumerate() {
         let layout = Layout::decode(&encoded[..])
             .map_err(|cause| error!(Damaged, "its record is malformed: {cause}"))?;
+        granted.extend((at >= current.record.journal.len()).then_some(layout.number));
         journal.insert(layout.number, Rc::new(layout));
     }
     let last_number = journal.keys().copied().fold(checkpoint.last_number, u64::max);
@@ -74,7 +86,9 @@ async fn take_over(Opening { records, pool, lease, resources }: Opening) -> Resu
     let owner = Rc::new(Owner::new(epoch, lease, media, Recorder::new(records, current), resources, view));
     owner.last_number.set(last_number);
     owner.fresh.borrow_mut().position = checkpoint.cut.position;
-    journal::replay(&owner, &fenced).await?;
+    owner.requests.replace(Requests::load(&checkpoint.cut.requests));
+    owner.totals.lost_blocks.set(checkpoint.lost_blocks);
+    journal::replay(&owner, &fenced, &granted).await?;
 
     add(&owner.resources.stores, 1);
     owner.tasks.replace(vec![

@@ -1,7 +1,8 @@
 //! A transaction is a list of effects on keys. They reach the journal in one frame, or not at all.
 
 use crate::catalog::{Action, Change};
-use crate::key::{BLOCK_BYTES, DatasetId, Key, MAX_BLOCKS};
+use crate::key::{Address, BLOCK_BYTES, DatasetId, Key, MAX_BLOCKS};
+use crate::requests::{Done, RequestId};
 use bytes::Bytes;
 use prost::Message;
 use smallvec::SmallVec;
@@ -31,6 +32,15 @@ impl Stretch {
     }
 }
 
+/// These keys now name consecutive cells of a granted segment.
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+pub(crate) struct Placement {
+    #[prost(message, required, tag = "1")]
+    pub stretch: Stretch,
+    #[prost(uint64, tag = "2")]
+    pub address: u64,
+}
+
 #[derive(Clone, PartialEq, prost::Oneof)]
 pub(crate) enum Kind {
     /// These keys now name the frame's next cells.
@@ -40,21 +50,26 @@ pub(crate) enum Kind {
     Zero(Stretch),
     #[prost(message, boxed, tag = "3")]
     Catalog(Box<Change>),
+    #[prost(message, tag = "4")]
+    Place(Placement),
+    #[prost(message, tag = "5")]
+    Done(Done),
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub(crate) struct Effect {
-    #[prost(oneof = "Kind", tags = "1, 2, 3")]
+    #[prost(oneof = "Kind", tags = "1, 2, 3, 4, 5")]
     pub kind: Option<Kind>,
 }
 
 #[derive(Default)]
 pub struct Transaction {
-    pub(crate) effects: SmallVec<[Effect; 1]>,
+    pub(crate) effects: SmallVec<[Effect; 2]>,
     pub(crate) data: SmallVec<[Bytes; 1]>,
     pub(crate) effects_bytes: usize,
     pub(crate) blocks: usize,
-    frees_space: bool,
+    request: Option<RequestId>,
+    reserve: Option<Reserve>,
 }
 
 impl Transaction {
@@ -71,6 +86,28 @@ impl Transaction {
         self.with(Kind::Zero(Stretch::new(key, blocks)))
     }
 
+    pub(crate) fn place(self, key: Key, blocks: u64, address: Address) -> Self {
+        self.with(Kind::Place(Placement { stretch: Stretch::new(key, blocks), address: address.0 }))
+    }
+
+    /// Makes it part of a session's request, which takes effect once however often it is committed.
+    /// The parts of one request are told apart by the blocks of their first effect.
+    pub fn once(mut self, request: RequestId) -> Self {
+        self.request = Some(request);
+        self
+    }
+
+    /// The record that this part of the caller's request is done.
+    pub(crate) fn receipt(&self, caller: u64) -> Option<Done> {
+        let (block, blocks) = match self.effects.first()?.kind.as_ref()? {
+            Kind::Write(stretch) | Kind::Zero(stretch) | Kind::Place(Placement { stretch, .. }) => {
+                (stretch.block, stretch.blocks)
+            }
+            Kind::Catalog(_) | Kind::Done(_) => (0, 0),
+        };
+        Some(Done::new(caller, self.request?, block, blocks))
+    }
+
     /// The caller holds [`crate::Store::lock_catalog`], and has checked that the action makes sense.
     pub fn change(self, dataset: DatasetId, action: Action) -> Self {
         self.with(Kind::Catalog(Box::new(Change { dataset: dataset.0, action: Some(action) })))
@@ -78,11 +115,17 @@ impl Transaction {
 
     /// Lets the transaction use the reserve that keeps a full pool able to delete.
     pub fn freeing_space(mut self) -> Self {
-        self.frees_space = true;
+        self.reserve = Some(Reserve::Delete);
         self
     }
 
-    fn with(mut self, kind: Kind) -> Self {
+    /// Lets a write that is part of a trim use a little of the reserve, but none that deletes need.
+    pub fn trimming(mut self) -> Self {
+        self.reserve = Some(Reserve::Repair);
+        self
+    }
+
+    pub(crate) fn with(mut self, kind: Kind) -> Self {
         let effect = Effect { kind: Some(kind) };
         let bytes = effect.encoded_len();
         self.effects_bytes += bytes + prost::length_delimiter_len(bytes);
@@ -91,7 +134,7 @@ impl Transaction {
     }
 
     pub(crate) fn reserve(&self) -> Reserve {
-        if self.frees_space { Reserve::Delete } else { Reserve::Write }
+        self.reserve.unwrap_or(Reserve::Write)
     }
 
     /// About what it adds to a frame.

@@ -28,7 +28,7 @@ pub struct View {
     /// Oldest first. Only the last can still be written.
     pub layers: Vec<Rc<Layer>>,
     pub tree: Rc<Tree>,
-    /// The journal segments on record. Upkeep leaves them alone.
+    /// The journal segments and grants on record. Upkeep leaves them alone.
     pub journal: BTreeMap<u64, Rc<Layout>>,
     pub catalog: Rc<Catalog>,
 }
@@ -48,7 +48,8 @@ pub struct Reader<'a> {
     pub opening: u64,
 }
 
-enum Part<'a> {
+/// Consecutive blocks that one read gives.
+pub enum Part<'a> {
     Zeros(u64),
     Cells(&'a Layout, SmallVec<[Wanted; 1]>),
 }
@@ -110,6 +111,10 @@ impl Reader<'_> {
     }
 
     pub async fn read(&self, key: Key, blocks: u64, moment: Moment) -> Result<Payload> {
+        gather(self.media, &self.parts(key, blocks, moment).await?).await
+    }
+
+    pub async fn parts(&self, key: Key, blocks: u64, moment: Moment) -> Result<SmallVec<[Part<'_>; 1]>> {
         let mut parts = SmallVec::<[Part; 1]>::new();
         for piece in self.search(key, blocks, moment, usize::MAX).await?.expect("there is no limit") {
             if piece.address.is_hole() {
@@ -130,33 +135,7 @@ impl Reader<'_> {
                 }
             }
         }
-        if let [part] = &parts[..] {
-            return self.fetch(part).await;
-        }
-        Box::pin(async {
-            let mut payload = Payload::with_capacity(blocks as usize);
-            let mut fetches = stream::iter(&parts).map(|part| self.fetch(part)).buffered(READS_AT_ONCE);
-            while let Some(fetched) = fetches.next().await {
-                // A few blocks would hold on to a buffer of up to twice their size.
-                match fetched? {
-                    few if few.len() <= 4 && few[0].len() == BLOCK_BYTES => payload.push(few.concat().into()),
-                    many => payload.extend(many),
-                }
-            }
-            Ok(payload)
-        })
-        .await
-    }
-
-    async fn fetch(&self, part: &Part<'_>) -> Result<Payload> {
-        match part {
-            Part::Cells(layout, wanted) => self.media.blocks(layout, self.media.salt, wanted).await,
-            Part::Zeros(blocks) => {
-                let mut payload = Payload::new();
-                zeros(&mut payload, *blocks as usize * BLOCK_BYTES);
-                Ok(payload)
-            }
-        }
+        Ok(parts)
     }
 
     pub fn salt_of(&self, segment: &Segment) -> u64 {
@@ -188,6 +167,36 @@ impl Reader<'_> {
         }
         assert_eq!(cells.len(), segment.live_cells as usize, "the table and the manifest agree");
         Ok(cells)
+    }
+}
+
+pub async fn gather(media: &Media, parts: &[Part<'_>]) -> Result<Payload> {
+    if let [part] = parts {
+        return fetch(media, part).await;
+    }
+    Box::pin(async {
+        let mut payload = Payload::with_capacity(parts.len());
+        let mut fetches = stream::iter(parts).map(|part| fetch(media, part)).buffered(READS_AT_ONCE);
+        while let Some(fetched) = fetches.next().await {
+            // A few blocks would hold on to a buffer of up to twice their size.
+            match fetched? {
+                few if few.len() <= 4 && few[0].len() == BLOCK_BYTES => payload.push(few.concat().into()),
+                many => payload.extend(many),
+            }
+        }
+        Ok(payload)
+    })
+    .await
+}
+
+async fn fetch(media: &Media, part: &Part<'_>) -> Result<Payload> {
+    match part {
+        Part::Cells(layout, wanted) => media.blocks(layout, media.salt, wanted).await,
+        Part::Zeros(blocks) => {
+            let mut payload = Payload::new();
+            zeros(&mut payload, *blocks as usize * BLOCK_BYTES);
+            Ok(payload)
+        }
     }
 }
 

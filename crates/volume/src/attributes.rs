@@ -44,6 +44,8 @@ pub struct VolumeInfo {
     pub snapshots: Vec<SnapshotInfo>,
     /// If not, its store cannot open, and only its name, pool and tenant are known.
     pub online: bool,
+    /// In a cluster, the name of the node that owns it.
+    pub node: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -5,14 +5,18 @@
 
 use bytes::{Buf, Bytes};
 use futures_util::future::join_all;
+use serde::{Deserialize, Serialize};
 use std::ops::Range;
 use varve_client::Operation;
 use varve_io::{Payload, Result};
-use varve_store::{Access, BLOCK_BYTES, Key, Session, SessionId, Store, Transaction};
+use varve_rpc::Attached;
+use varve_store::{
+    Access, BLOCK_BYTES, Found, Key, Located, Placed, RequestId, Session, SessionId, Store, Transaction,
+};
 
 const BLOCK: u64 = BLOCK_BYTES as u64;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Extent {
     pub length_bytes: u64,
     /// It reads as zeros and takes no space.
@@ -24,8 +28,16 @@ fn key(session: &Session, block: u64) -> Key {
 }
 
 /// The blocks that some bytes touch.
-fn touched(offset: u64, length: u64) -> Range<u64> {
+pub fn touched(offset: u64, length: u64) -> Range<u64> {
     offset / BLOCK..(offset + length).div_ceil(BLOCK)
+}
+
+/// Cuts the blocks that some bytes touch down to those bytes.
+pub fn trim_to(mut blocks: Payload, offset: u64, length: u64) -> Payload {
+    let last = blocks.last_mut().expect("some block was read");
+    last.truncate(last.len() - ((offset + length).next_multiple_of(BLOCK) - offset - length) as usize);
+    blocks[0].advance((offset % BLOCK) as usize);
+    blocks
 }
 
 /// Splits bytes into a part of a block, whole blocks, and a part of a block. Any may be empty.
@@ -36,10 +48,17 @@ fn split(offset: u64, length: u64) -> [Range<u64>; 3] {
     [offset..whole_start, whole_start..whole_end, whole_end..end]
 }
 
-async fn write_blocks(store: &Store, session: &Session, block: u64, mut data: Bytes) -> Result<()> {
+async fn write_blocks(
+    store: &Store,
+    session: &Session,
+    id: RequestId,
+    block: u64,
+    mut data: Bytes,
+) -> Result<()> {
     let most_bytes = store.transaction_blocks() * BLOCK_BYTES;
-    let commit =
-        |block, data| store.commit(Transaction::default().write(key(session, block), data), Some(session));
+    let commit = |block, data| {
+        store.commit(Transaction::default().write(key(session, block), data).once(id), Some(session))
+    };
     if data.len() <= most_bytes {
         return commit(block, data).await;
     }
@@ -49,7 +68,7 @@ async fn write_blocks(store: &Store, session: &Session, block: u64, mut data: By
 }
 
 /// Changes part of one block. The caller holds its lock alone.
-async fn patch(store: &Store, session: &Session, offset: u64, bytes: &[u8]) -> Result<()> {
+async fn patch(store: &Store, session: &Session, id: RequestId, offset: u64, bytes: &[u8]) -> Result<()> {
     if bytes.is_empty() {
         return Ok(());
     }
@@ -58,22 +77,28 @@ async fn patch(store: &Store, session: &Session, offset: u64, bytes: &[u8]) -> R
     block[(offset % BLOCK) as usize..][..bytes.len()].copy_from_slice(bytes);
     let transaction = match block.iter().all(|byte| *byte == 0) {
         true => Transaction::default().zero(key, 1).freeing_space(),
+        false if bytes.iter().all(|byte| *byte == 0) => {
+            Transaction::default().write(key, block.into()).trimming()
+        }
         false => Transaction::default().write(key, block.into()),
     };
-    store.commit(transaction, Some(session)).await
+    store.commit(transaction.once(id), Some(session)).await
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Write {
     pub session: SessionId,
+    pub id: RequestId,
     pub offset: u64,
-    pub data: Bytes,
+    pub data: Attached,
 }
 
 impl Operation for Write {
+    const METHOD: u16 = 401;
     type Reply = ();
 
     async fn run(self, store: &Store) -> Result<()> {
-        let Self { offset, data, .. } = self;
+        let (id, offset, data) = (self.id, self.offset, self.data.into_bytes());
         let (session, length) = (store.sessions().get(self.session)?, data.len() as u64);
         if length == 0 {
             return Ok(());
@@ -83,33 +108,36 @@ impl Operation for Write {
         let access = if aligned { Access::Shared } else { Access::Alone };
         let _range = store.lock(key(&session, blocks.start)..key(&session, blocks.end), access).await;
         if aligned {
-            return write_blocks(store, &session, blocks.start, data).await;
+            return write_blocks(store, &session, id, blocks.start, data).await;
         }
         Box::pin(async {
             let [head, whole, tail] = split(offset, length);
             let part = |range: &Range<u64>| data.slice((range.start - offset) as usize..(range.end - offset) as usize);
             let (first, last) = (part(&head), part(&tail));
             let middle = async {
-                if whole.is_empty() { Ok(()) } else { write_blocks(store, &session, whole.start / BLOCK, part(&whole)).await }
+                if whole.is_empty() { Ok(()) } else { write_blocks(store, &session, id, whole.start / BLOCK, part(&whole)).await }
             };
-            let done = tokio::join!(biased; middle, patch(store, &session, head.start, &first), patch(store, &session, tail.start, &last));
+            let done = tokio::join!(biased; middle, patch(store, &session, id, head.start, &first), patch(store, &session, id, tail.start, &last));
             done.0.and(done.1).and(done.2)
         })
         .await
     }
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Zero {
     pub session: SessionId,
+    pub id: RequestId,
     pub offset: u64,
     pub length: u64,
 }
 
 impl Operation for Zero {
+    const METHOD: u16 = 402;
     type Reply = ();
 
     async fn run(self, store: &Store) -> Result<()> {
-        let Self { offset, length, .. } = self;
+        let Self { id, offset, length, .. } = self;
         let (session, blocks) = (store.sessions().get(self.session)?, touched(offset, length));
         let access = if (offset | length).is_multiple_of(BLOCK) { Access::Shared } else { Access::Alone };
         let _range = store.lock(key(&session, blocks.start)..key(&session, blocks.end), access).await;
@@ -118,38 +146,68 @@ impl Operation for Zero {
         if !whole.is_empty() {
             let zero = Transaction::default()
                 .zero(key(&session, whole.start / BLOCK), (whole.end - whole.start) / BLOCK);
-            store.commit(zero.freeing_space(), Some(&session)).await?;
+            store.commit(zero.freeing_space().once(id), Some(&session)).await?;
         }
         for part in [head, tail].into_iter().filter(|part| !part.is_empty()) {
-            Box::pin(patch(store, &session, part.start, &vec![0; (part.end - part.start) as usize])).await?;
+            Box::pin(patch(store, &session, id, part.start, &vec![0; (part.end - part.start) as usize]))
+                .await?;
         }
         Ok(())
     }
 }
 
-pub struct Read {
+/// A write whose blocks the gateway has put on the drives.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Commit {
     pub session: SessionId,
+    pub id: RequestId,
     pub offset: u64,
-    pub length: u64,
+    pub placed: Placed,
 }
 
-impl Operation for Read {
-    type Reply = Payload;
+impl Operation for Commit {
+    const METHOD: u16 = 405;
+    type Reply = ();
 
-    async fn run(self, store: &Store) -> Result<Payload> {
-        let (session, blocks) = (store.sessions().get(self.session)?, touched(self.offset, self.length));
-        if self.length == 0 {
-            return Ok(Payload::new());
-        }
-        let mut payload =
-            store.read(key(&session, blocks.start), blocks.end - blocks.start, session.moment).await?;
-        let last = payload.last_mut().expect("some block was read");
-        last.truncate(last.len() - (blocks.end * BLOCK - self.offset - self.length) as usize);
-        payload[0].advance((self.offset % BLOCK) as usize);
-        Ok(payload)
+    async fn run(self, store: &Store) -> Result<()> {
+        let session = store.sessions().get(self.session)?;
+        let first = key(&session, self.offset / BLOCK);
+        let _range = store.lock(first..first.plus(self.placed.blocks.into()), Access::Shared).await;
+        store.commit_placed(&session, self.id, first, self.placed).await
     }
 }
 
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Read {
+    pub session: SessionId,
+    pub blocks: Range<u64>,
+    pub may_locate: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Answer {
+    Data(Attached),
+    Located(Located),
+}
+
+impl Operation for Read {
+    const METHOD: u16 = 403;
+    type Reply = Answer;
+
+    async fn run(self, store: &Store) -> Result<Answer> {
+        let session = store.sessions().get(self.session)?;
+        let (first, blocks) = (key(&session, self.blocks.start), self.blocks.end - self.blocks.start);
+        if !self.may_locate || !session.is_remote() {
+            return Ok(Answer::Data(Attached(store.read(first, blocks, session.moment).await?)));
+        }
+        Ok(match Box::pin(store.find(first, blocks, session.moment)).await? {
+            Found::Data(data) => Answer::Data(Attached(data)),
+            Found::Located(located) => Answer::Located(located),
+        })
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Extents {
     pub session: SessionId,
     pub offset: u64,
@@ -157,6 +215,7 @@ pub struct Extents {
 }
 
 impl Operation for Extents {
+    const METHOD: u16 = 404;
     type Reply = Vec<Extent>;
 
     async fn run(self, store: &Store) -> Result<Vec<Extent>> {

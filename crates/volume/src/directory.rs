@@ -2,23 +2,29 @@
 
 use crate::attributes::{Attributes, VolumeInfo};
 use crate::rules::check_name;
+use futures_util::future::join_all;
+use serde::{Deserialize, Serialize};
 use std::rc::Rc;
+use std::time::Duration;
 use varve_client::{Client, Operation};
-use varve_cluster::{Map, NameRecord, PoolId, StoreId, StoreRecord};
+use varve_cluster::{Map, NameRecord, NodeId, PoolId, StoreId, StoreRecord};
 use varve_io::{Error, Result, error};
 use varve_store::{Dataset, DatasetId, Moment, Snapshot, Store};
 
+const STORES_AT_ONCE: usize = 64;
+
 /// A volume or a snapshot that a gateway may attach.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Target {
     pub size_bytes: u64,
     pub read_only: bool,
     pub allow: Vec<String>,
-    /// The core that owns its store, and so serves it fastest.
+    /// The core of this node that serves it fastest.
     pub core: usize,
     pub(crate) store: StoreId,
     pub(crate) dataset: DatasetId,
     pub(crate) moment: Moment,
+    pub(crate) last_rollback: Option<u64>,
 }
 
 fn no_volume(name: &str) -> Error {
@@ -38,18 +44,21 @@ pub(crate) fn snapshot_of<'a>(dataset: &'a Dataset, name: &str) -> Result<&'a Sn
         .ok_or_else(|| error!(NotFound, "there is no snapshot {volume}@{name}; see `varve snapshot list`"))
 }
 
-pub(crate) async fn store_of(client: &Client, name: &str) -> Result<StoreId> {
+pub async fn store_of(client: &Client, name: &str) -> Result<StoreId> {
     check_name("volume", name)?;
     client.look_up(name).await?.ok_or_else(|| no_volume(name))
 }
 
-struct Find {
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Find {
     volume: String,
     snapshot: Option<String>,
     core: usize,
 }
 
 impl Operation for Find {
+    const METHOD: u16 = 406;
+    const REPEATABLE: bool = true;
     type Reply = Target;
 
     async fn run(self, store: &Store) -> Result<Target> {
@@ -70,6 +79,7 @@ impl Operation for Find {
             store: store.id(),
             dataset: dataset.id(),
             moment,
+            last_rollback: dataset.last_rollback(),
         })
     }
 }
@@ -79,14 +89,19 @@ pub async fn find(client: &Client, name: &str) -> Result<Target> {
     let (volume, snapshot) =
         name.split_once('@').map_or((name, None), |(volume, snapshot)| (volume, Some(snapshot)));
     let store = store_of(client, volume).await?;
-    let core = client.cores().owner(store).unwrap_or_default();
+    let core = client.cores().owner(store).unwrap_or(store.0 as usize % client.cores().count());
     client.call(store, Find { volume: volume.to_owned(), snapshot: snapshot.map(str::to_owned), core }).await
 }
 
 /// One volume of a store, or all of them.
-struct Describe(Option<String>);
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Describe(Option<String>);
 
 impl Operation for Describe {
+    const METHOD: u16 = 407;
+    const REPEATABLE: bool = true;
+    /// Enough for a planned move. A listing does not wait for a takeover.
+    const PATIENCE: Duration = Duration::from_secs(1);
     type Reply = Vec<VolumeInfo>;
 
     async fn run(self, store: &Store) -> Result<Self::Reply> {
@@ -114,6 +129,8 @@ async fn volumes_of(
     for volume in &mut volumes {
         volume.pool = map.pool(PoolId(store.pool)).map(|pool| pool.name.clone()).unwrap_or_default();
         volume.tenant.clone_from(&store.tenant);
+        let node = store.holder.filter(|_| volume.online).and_then(|holder| map.node(NodeId(holder.node)));
+        volume.node = node.map(|node| node.name.clone());
     }
     Ok(volumes)
 }
@@ -124,9 +141,12 @@ async fn map(client: &Client) -> Result<Map> {
 
 /// In order of name.
 pub async fn list(client: &Client) -> Result<Vec<VolumeInfo>> {
-    let (map, mut volumes) = (map(client).await?, Vec::new());
-    for store in client.records().list::<StoreRecord>().await? {
-        volumes.extend(volumes_of(client, &map, &store.record, None).await?);
+    let (map, stores) = (map(client).await?, client.records().list::<StoreRecord>().await?);
+    let mut volumes = Vec::new();
+    for some in stores.chunks(STORES_AT_ONCE) {
+        for found in join_all(some.iter().map(|store| volumes_of(client, &map, &store.record, None))).await {
+            volumes.extend(found?);
+        }
     }
     volumes.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(volumes)

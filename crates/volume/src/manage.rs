@@ -1,15 +1,16 @@
 //! Creating and changing volumes. Each change is one transaction on the catalog, whatever the
-//! volume holds. Callers make one change at a time.
+//! volume holds.
 
 use crate::attributes::Attributes;
 use crate::directory::{named, snapshot_of, store_of};
 use crate::rules::{self, MAX_CLONE_DEPTH, MAX_SNAPSHOTS, check_name, check_size};
-use varve_client::{Client, Operation};
+use serde::{Deserialize, Serialize};
+use varve_client::{Client, Operation, Reservation};
 use varve_cluster::StoreId;
 use varve_io::{ErrorKind, Result, fail};
 use varve_store::{Action, Dataset, Moment, Parent, Session, Snapshot, Store, Transaction};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Change {
     Grow {
         size_bytes: u64,
@@ -24,6 +25,10 @@ pub enum Change {
     },
     Allow {
         networks: Vec<String>,
+    },
+    EditAllow {
+        add: Vec<String>,
+        remove: Vec<String>,
     },
     Snapshot {
         name: String,
@@ -56,52 +61,56 @@ pub async fn create(
     now_unix: u64,
 ) -> Result<()> {
     check_new(name, size_bytes)?;
-    let create = Create { name: name.to_owned(), size_bytes, now_unix };
+    let create = |reservation| Create { name: name.to_owned(), size_bytes, now_unix, reservation };
     taking_name(client, store, name, create).await
 }
 
 pub async fn change(client: &Client, volume: &str, change: Change) -> Result<()> {
     let store = store_of(client, volume).await?;
-    let apply = Apply { volume: volume.to_owned(), change: change.clone() };
+    let apply = |reservation| Apply { volume: volume.to_owned(), change: change.clone(), reservation };
     match &change {
         Change::Rename { to: name } | Change::Clone { name, .. } => {
             check_name("volume", name)?;
-            taking_name(client, store, name, apply).await?;
+            taking_name(client, store, name, |reservation| apply(Some(reservation))).await?;
         }
-        _ => client.call(store, apply).await?,
+        _ => client.call(store, apply(None)).await?,
     }
     if matches!(change, Change::Rename { .. } | Change::Delete { .. }) {
-        client.release_name(volume).await;
+        client.release_name(volume, store).await;
     }
     Ok(())
 }
 
-async fn taking_name(
+async fn taking_name<O: Operation<Reply = ()>>(
     client: &Client,
     store: StoreId,
     name: &str,
-    operation: impl Operation<Reply = ()>,
+    operation: impl FnOnce(Reservation) -> O,
 ) -> Result<()> {
-    client.reserve_name(name, store).await?;
-    let outcome = client.call(store, operation).await;
+    let reservation = client.reserve_name(name, store).await?;
+    let outcome = client.call(store, operation(reservation)).await;
     // After `Unavailable` the store may have taken the name after all.
     if outcome.as_ref().is_err_and(|error| error.kind != ErrorKind::Unavailable) {
-        client.release_name(name).await;
+        client.release_name(name, store).await;
     }
     outcome
 }
 
-struct Create {
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Create {
+    reservation: Reservation,
     name: String,
     size_bytes: u64,
     now_unix: u64,
 }
 
 impl Operation for Create {
+    const METHOD: u16 = 408;
     type Reply = ();
 
     async fn run(self, store: &Store) -> Result<()> {
         let _catalog = store.lock_catalog().await;
+        self.reservation.check(store).await?;
         let (size_bytes, created_unix) = (self.size_bytes, self.now_unix);
         let attributes = Attributes { size_bytes, created_unix, origin: None, allow: rules::loopback_only() };
         store.commit(new_volume(store, self.name, &attributes, None), None).await
@@ -113,16 +122,22 @@ fn new_volume(store: &Store, name: String, attributes: &Attributes, parent: Opti
     Transaction::default().change(id, Action::Create(Dataset::new(id, name, attributes.bytes(), parent)))
 }
 
-struct Apply {
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Apply {
+    reservation: Option<Reservation>,
     volume: String,
     change: Change,
 }
 
 impl Operation for Apply {
+    const METHOD: u16 = 409;
     type Reply = ();
 
     async fn run(self, store: &Store) -> Result<()> {
         let _catalog = store.lock_catalog().await;
+        if let Some(reservation) = &self.reservation {
+            reservation.check(store).await?;
+        }
         let dataset = named(store, &self.volume)?;
         store.commit(decide(store, &dataset, self.change)?, None).await
     }
@@ -131,15 +146,15 @@ impl Operation for Apply {
 /// Fences the volume's sessions that `matches`. Their next request fails, and none can write late.
 fn evict(store: &Store, dataset: &Dataset, force: bool, matches: impl Fn(&Session) -> bool) -> Result<()> {
     let sessions = store.sessions().matching(|session| session.dataset == dataset.id() && matches(session));
-    if !force && !sessions.is_empty() {
+    let connections = sessions.iter().filter(|session| !session.is_silent()).count();
+    if !force && connections > 0 {
         fail!(
             Conflict,
-            "{} is in use by {} connection(s); disconnect them, or add --force",
-            dataset.name,
-            sessions.len()
+            "{} is in use by {connections} connection(s); disconnect them, or add --force",
+            dataset.name
         );
     }
-    sessions.into_iter().for_each(|session| store.sessions().fence(session));
+    sessions.iter().for_each(|session| store.sessions().evict(session));
     Ok(())
 }
 
@@ -163,7 +178,7 @@ fn decide(store: &Store, dataset: &Dataset, change: Change) -> Result<Transactio
             if !with_snapshots && !dataset.snapshots.is_empty() {
                 fail!(
                     Conflict,
-                    "{volume} has {} snapshot(s); delete them first, or add --snapshots",
+                    "{volume} has {} snapshot(s); delete them first, or add --with-snapshots",
                     dataset.snapshots.len()
                 );
             }
@@ -175,6 +190,18 @@ fn decide(store: &Store, dataset: &Dataset, change: Change) -> Result<Transactio
             Attributes { allow: rules::networks(&networks)?, ..attributes }.bytes(),
         ))
         .freeing_space(),
+        Change::EditAllow { add, remove } => {
+            let (remove, mut networks) = (rules::networks(&remove)?, attributes.allow);
+            if let Some(absent) = remove.iter().find(|network| !networks.contains(network)) {
+                fail!(
+                    NotFound,
+                    "{absent} is not on the allow-list of {volume}; see `varve volume show {volume}`"
+                );
+            }
+            networks.retain(|network| !remove.contains(network));
+            networks.extend(rules::networks(&add)?);
+            decide(store, dataset, Change::Allow { networks })?
+        }
         Change::Snapshot { name, now_unix } => {
             check_name("snapshot", &name)?;
             if dataset.snapshot(&name).is_some() {

@@ -1,13 +1,12 @@
 //! A gateway's handle on one volume.
 
-use crate::attributes::Attributes;
-use crate::bytes_io::{Extent, Extents, Read, Write, Zero};
+use crate::bytes_io::{Answer, Commit, Extent, Extents, Read, Write, Zero, touched, trim_to};
 use crate::directory::Target;
 use bytes::Bytes;
-use varve_client::{Client, Operation};
-use varve_cluster::StoreId;
+use serde::{Deserialize, Serialize};
+use varve_client::{Attach, Attachment, Client, Operation};
 use varve_io::{Payload, Result, error, fail};
-use varve_store::{Moment, SessionId, Store};
+use varve_store::{BLOCK_BYTES, Moment, Store};
 
 pub const MAX_TRANSFER_BYTES: u64 = 32 << 20;
 
@@ -15,55 +14,52 @@ pub const MAX_TRANSFER_BYTES: u64 = 32 << 20;
 ///
 /// A write or a zeroing is durable on every copy when it returns. Its future must not be dropped.
 pub struct Volume {
-    client: Client,
-    store: StoreId,
-    session: SessionId,
+    attachment: Attachment,
     size_bytes: u64,
     read_only: bool,
 }
 
-struct Attach(Target);
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Open(Target, Attach);
 
-impl Operation for Attach {
-    type Reply = SessionId;
+impl Operation for Open {
+    const METHOD: u16 = 400;
+    type Reply = u64;
 
-    async fn run(self, store: &Store) -> Result<SessionId> {
-        let Target { dataset, moment, size_bytes, .. } = self.0;
+    async fn run(self, store: &Store) -> Result<u64> {
+        let Self(Target { dataset, moment, last_rollback, .. }, attach) = self;
         let _catalog = store.lock_catalog().await;
-        let changed = || error!(NotFound, "the volume has just been deleted or rolled back; connect again");
-        let found = store.catalog().get(dataset).cloned().ok_or_else(changed)?;
-        let unchanged = match moment {
-            Moment::NOW => Attributes::read(&found.attributes)?.size_bytes >= size_bytes,
+        store.check()?;
+        let unchanged = store.catalog().get(dataset).is_some_and(|found| match moment {
+            Moment::NOW => found.last_rollback() == last_rollback,
             Moment(generation) => found.snapshots.iter().any(|snapshot| snapshot.generation == generation),
-        };
-        if unchanged { Ok(store.sessions().begin(dataset, moment)) } else { Err(changed()) }
-    }
-}
-
-struct Fence(SessionId);
-
-impl Operation for Fence {
-    type Reply = ();
-
-    async fn run(self, store: &Store) -> Result<()> {
-        store.sessions().fence(self.0);
-        Ok(())
+        });
+        match unchanged {
+            true => attach.run(store, dataset, moment).await,
+            false if attach.is_first() => {
+                Err(error!(NotFound, "the volume has just been deleted or rolled back; connect again"))
+            }
+            false => Err(error!(Conflict, "the volume has been deleted or rolled back; connect again")),
+        }
     }
 }
 
 impl Volume {
     pub async fn attach(client: &Client, target: &Target) -> Result<Self> {
-        let session = client.call(target.store, Attach(target.clone())).await?;
-        let Target { store, size_bytes, read_only, .. } = *target;
-        Ok(Self { client: client.clone(), store, session, size_bytes, read_only })
+        let kept = target.clone();
+        let attachment =
+            Attachment::begin(client, target.store, move |attach| Open(kept.clone(), attach)).await?;
+        Ok(Self { attachment, size_bytes: target.size_bytes, read_only: target.read_only })
     }
 
     /// The connection is gone. Writes that have not yet entered the journal fail from now on.
     pub fn fence(&self) {
-        match self.client.owned(self.store) {
-            Ok(store) => store.sessions().fence(self.session),
-            Err(_) => drop(self.client.cores().call(self.store, Fence(self.session))),
-        }
+        self.attachment.fence();
+    }
+
+    /// It cannot be resumed, as when its node has been cut off, so its client should connect again.
+    pub fn has_ended(&self) -> bool {
+        self.attachment.has_ended()
     }
 
     fn check(&self, offset: u64, length: u64, most_bytes: u64) -> Result<()> {
@@ -84,32 +80,47 @@ impl Volume {
     }
 
     pub async fn read(&self, offset: u64, length: u32) -> Result<Payload> {
-        self.check(offset, length.into(), MAX_TRANSFER_BYTES)?;
-        self.client.call(self.store, Read { session: self.session, offset, length: length.into() }).await
+        let length = u64::from(length);
+        self.check(offset, length, MAX_TRANSFER_BYTES)?;
+        if length == 0 {
+            return Ok(Payload::new());
+        }
+        let mut may_locate = true;
+        loop {
+            let read = |session| Read { session, blocks: touched(offset, length), may_locate };
+            let blocks = match self.attachment.ask(read).await? {
+                Answer::Data(data) => Ok(data.0),
+                Answer::Located(located) => Box::pin(self.attachment.fetch(located)).await,
+            };
+            match blocks {
+                Ok(blocks) => return Ok(trim_to(blocks, offset, length)),
+                Err(_) => may_locate = false,
+            }
+        }
     }
 
     pub async fn write(&self, offset: u64, data: Bytes) -> Result<()> {
         self.check_writable()?;
         self.check(offset, data.len() as u64, MAX_TRANSFER_BYTES)?;
-        self.client.call(self.store, Write { session: self.session, offset, data }).await
+        let write =
+            |session, id, skip, data: Bytes| Write { session, id, offset: offset + skip, data: data.into() };
+        if (offset as usize | data.len()).is_multiple_of(BLOCK_BYTES) && self.attachment.is_bulk(data.len()) {
+            let commit = |session, id, skip, placed| Commit { session, id, offset: offset + skip, placed };
+            return Box::pin(self.attachment.write_in_bulk(data, commit, write)).await;
+        }
+        self.attachment.change(|session, id| write(session, id, 0, data.clone())).await
     }
 
     /// The range reads as zeros afterwards, and its whole blocks take no space.
     pub async fn zero(&self, offset: u64, length: u64) -> Result<()> {
         self.check_writable()?;
         self.check(offset, length, u64::MAX)?;
-        self.client.call(self.store, Zero { session: self.session, offset, length }).await
+        Box::pin(self.attachment.change(|session, id| Zero { session, id, offset, length })).await
     }
 
     /// Consecutive extents from `offset`. They may cover less than `length`.
     pub async fn extents(&self, offset: u64, length: u64) -> Result<Vec<Extent>> {
         self.check(offset, length, u64::MAX)?;
-        self.client.call(self.store, Extents { session: self.session, offset, length }).await
-    }
-}
-
-impl Drop for Volume {
-    fn drop(&mut self) {
-        self.fence();
+        Box::pin(self.attachment.ask(|session| Extents { session, offset, length })).await
     }
 }

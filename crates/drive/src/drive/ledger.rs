@@ -107,7 +107,7 @@ impl Ledger {
 
     pub fn delete(&mut self, epoch: Epoch, piece: PieceId) -> Result<()> {
         self.admit(StoreId(piece.store), epoch)?;
-        if piece.epoch > epoch.0 {
+        if piece.epoch > epoch.0 && !broken(Fault::DeleteLaterEpoch) {
             return Err(DriveError::Fenced);
         }
         if let Some(runs) = self.table.pieces.get(&piece).map(|held| held.runs.to_vec()) {

@@ -54,6 +54,10 @@ pub struct Journal {
     pub queue: RefCell<VecDeque<Waiting>>,
     /// Queued, or in a frame that is not yet acknowledged.
     pub queued_bytes: Cell<u64>,
+    /// How many transactions have been queued, and how many of those have had their answer.
+    enqueued: Cell<u64>,
+    answered: Cell<u64>,
+    /// Of granted segments too.
     pub used: RefCell<BTreeMap<u64, Use>>,
     /// On record and still empty.
     spares: RefCell<VecDeque<Rc<Layout>>>,
@@ -67,6 +71,7 @@ impl Owner {
     pub fn enqueue(&self, transaction: Transaction) -> impl Future<Output = Result<()>> {
         let (done, outcome) = oneshot::channel();
         add(&self.journal.queued_bytes, transaction.bytes());
+        add(&self.journal.enqueued, 1);
         self.journal.queue.borrow_mut().push_back(Waiting { transaction, done });
         self.journal.wake.notify_one();
         async {
@@ -76,8 +81,15 @@ impl Owner {
         }
     }
 
-    /// Seals the segment in use, and the spares that are no longer fit for use.
+    /// Waits until all that is queued now has been applied or has failed.
+    pub async fn drain_journal(&self) -> Result<()> {
+        let enqueued = self.journal.enqueued.get();
+        self.wait_until(|| self.journal.answered.get() >= enqueued).await
+    }
+
+    /// Seals the segment in use, the grants, and the spares that are no longer fit for use.
     pub async fn seal_journal(&self) -> Result<()> {
+        self.revoke_grants(|_, _| true);
         self.journal.seal_wanted.set(true);
         self.journal.wake.notify_one();
         self.wait_until(|| !self.journal.seal_wanted.get()).await

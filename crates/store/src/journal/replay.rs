@@ -40,13 +40,14 @@ struct Finding {
     lacking: Vec<Place>,
 }
 
-pub async fn replay(owner: &Owner, fenced: &[DriveId]) -> Result<()> {
+pub async fn replay(owner: &Owner, fenced: &[DriveId], granted: &[u64]) -> Result<()> {
     let (view, cut) = (owner.view(), owner.fresh.borrow().position);
+    let journal = || view.journal.keys().filter(|number| !granted.contains(number));
     let open = |number| Segment::new(owner, &view.journal[&number], fenced);
 
     // The newest segment that was begun leads back, through sealed lengths, to the cut.
     let mut previous = BTreeMap::new();
-    for &number in view.journal.keys().filter(|number| **number != cut.segment) {
+    for &number in journal().filter(|number| **number != cut.segment) {
         previous.extend(open(number).previous().await?.map(|found| (number, found)));
     }
     let mut chain = vec![(previous.keys().next_back().copied().unwrap_or(cut.segment), None)];
@@ -56,7 +57,7 @@ pub async fn replay(owner: &Owner, fenced: &[DriveId]) -> Result<()> {
     }
 
     let mut used: BTreeMap<_, _> =
-        view.journal.keys().map(|number| (*number, Use { length_bytes: 0, sealed: true })).collect();
+        journal().map(|number| (*number, Use { length_bytes: 0, sealed: true })).collect();
     for (number, sealed_bytes) in chain.into_iter().rev() {
         let start_bytes = if number == cut.segment { cut.offset_bytes } else { 0 };
         match used.get_mut(&number) {
@@ -65,7 +66,14 @@ pub async fn replay(owner: &Owner, fenced: &[DriveId]) -> Result<()> {
             None => return Err(damaged(number, start_bytes)),
         }
     }
+    for number in granted {
+        let flushed_bytes = view.tree.segments.get(number).map_or(0, |segment| segment.length_bytes);
+        let replayed_bytes = owner.journal.used.borrow().get(number).map_or(0, |used| used.length_bytes);
+        used.insert(*number, Use { length_bytes: flushed_bytes.max(replayed_bytes), sealed: true });
+    }
     owner.journal.used.replace(used);
+    let unseen = |number| view.journal[number].places.iter().any(|place| !fenced.contains(&place.drive()));
+    owner.tail_in_doubt.set(owner.media.marks() > 0 || journal().any(unseen));
     Ok(())
 }
 

@@ -227,11 +227,13 @@ impl Writer {
             );
             answer(&self.owner, waiting, Err(error));
         }
+        self.owner.progress.notify_waiters();
     }
 }
 
 fn answer(owner: &Owner, waiting: Waiting, outcome: Result<()>) {
     owner.journal.queued_bytes.set(owner.journal.queued_bytes.get() - waiting.transaction.bytes());
+    add(&owner.journal.answered, 1);
     // Its client may have gone.
     let _ = waiting.done.send(outcome);
 }

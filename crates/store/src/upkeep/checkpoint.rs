@@ -5,16 +5,22 @@ use super::liveness::Tally;
 use crate::index::{Merge, Run};
 use crate::key::Key;
 use crate::manifest::{self, Cut, Root};
+use crate::requests::StoredRequests;
 use crate::tree::Role;
 use prost::Message;
 use std::collections::BTreeSet;
 use std::rc::Rc;
+use std::time::Duration;
 use varve_io::sabotage::{Fault, broken};
 use varve_io::{ErrorKind, Result, breathe};
 use varve_pool::Layout;
 
 /// How many entries of a layer are handed to a merge at a time.
 const FEED_ENTRIES: usize = 512;
+/// Of the callers that have no live session, this many may still repeat their requests.
+const ABSENT_CALLERS: usize = 64;
+const MOST_CALLERS: usize = 4096;
+const RESUME_TIME: Duration = Duration::from_secs(600);
 
 impl Upkeep {
     /// Completes a takeover: the replayed journal becomes ordinary segments, whole on every copy.
@@ -24,6 +30,7 @@ impl Upkeep {
         if self.unpublished.is_none() {
             self.sweep().await?;
         }
+        self.take_turn().await;
         self.flush().await?;
         let last_meta = owner.view().tree.manifest.segment;
         let inherited: Vec<_> = self.retiring.iter().copied().chain([last_meta]).collect();
@@ -59,6 +66,14 @@ impl Upkeep {
         Ok(())
     }
 
+    fn cut_requests(&self) -> StoredRequests {
+        let (owner, mut requests) = (&self.owner, self.owner.requests.borrow_mut());
+        // After a takeover all callers look gone, until they have had time to resume.
+        let kept = if owner.opened.elapsed() < RESUME_TIME { MOST_CALLERS } else { ABSENT_CALLERS };
+        requests.forget(kept, |caller| !owner.sessions.is_live(caller));
+        requests.stored()
+    }
+
     /// Turns the layers into a run, and moves the cut to the journal's end.
     async fn flush(&mut self) -> Result<()> {
         let owner = self.owner.clone();
@@ -67,7 +82,11 @@ impl Upkeep {
             let mut fresh = owner.fresh.borrow_mut();
             fresh.layer_open = false;
             (
-                Cut { position: fresh.position, catalog: view.catalog.clone() },
+                Cut {
+                    position: fresh.position,
+                    catalog: view.catalog.clone(),
+                    requests: self.cut_requests(),
+                },
                 fresh.journal_bytes,
                 fresh.released.clone(),
             )
@@ -142,7 +161,7 @@ impl Upkeep {
             owner.pool().delete(owner.epoch, condemned.clone()).await;
         }
 
-        let encoded = manifest::encode(&draft, &self.cut, owner.last_number.get(), &owner.media);
+        let encoded = manifest::encode(&draft, &self.cut, &owner);
         draft.manifest = self.meta.put_bytes(&mut draft, &encoded).await?;
         self.meta.sync(&mut draft).await?;
         let (layout, length_bytes) = self.meta.open().expect("the manifest has just been written");
@@ -151,10 +170,13 @@ impl Upkeep {
         let stays = |encoded: &Vec<u8>| {
             Layout::decode(&encoded[..]).is_ok_and(|layout| !self.retiring.contains(&layout.number))
         };
+        // Publishing can wait for as long as the pool is down, and other pools' stores must not.
+        self.turn = None;
         let mut pen = owner.recorder.take().await;
         pen.publish(owner.pool(), |record| {
             record.root = root.encode_to_vec();
             record.journal.retain(stays);
+            record.grants.retain(stays);
         })
         .await?;
 

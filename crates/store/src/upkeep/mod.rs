@@ -23,7 +23,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, OwnedSemaphorePermit};
 use tokio::time::{Instant, timeout};
 use varve_io::{ErrorKind, Result, breathe};
 use varve_pool::Layout;
@@ -91,6 +91,8 @@ pub struct Upkeep {
     survey: repair::Survey,
     last_serial: u32,
     schedule: Schedule,
+    /// The right to hold a step's buffers.
+    turn: Option<OwnedSemaphorePermit>,
 }
 
 impl Upkeep {
@@ -106,6 +108,7 @@ impl Upkeep {
             survey: repair::Survey::default(),
             last_serial: 0,
             schedule: Schedule::new(),
+            turn: None,
         }
     }
 
@@ -118,10 +121,12 @@ impl Upkeep {
                 let _ = timeout(tick, owner.desk.wake.notified()).await;
                 continue;
             };
-            let turn = owner.resources.steps.acquire().await;
+            if !matches!(job, Job::Settle | Job::Survey | Job::Delete | Job::Sweep) {
+                self.take_turn().await;
+            }
             let (kind, began) = (job.kind(), Instant::now());
             let outcome = self.perform(job).await;
-            drop(turn);
+            self.turn = None;
             tracing::debug!("{}: {kind:?} took {:?}", owner.pool().store(), began.elapsed());
             self.schedule.finished(kind, began, outcome.is_ok());
             match outcome {
@@ -139,6 +144,10 @@ impl Upkeep {
             owner.progress.notify_waiters();
             breathe().await;
         }
+    }
+
+    async fn take_turn(&mut self) {
+        self.turn = self.owner.resources.steps.clone().acquire_owned().await.ok();
     }
 
     async fn perform(&mut self, job: Job) -> Result<()> {

@@ -9,6 +9,7 @@ use crate::cell::{BATCH_CELLS, CELL_BYTES};
 use crate::owner::add;
 use futures_util::StreamExt;
 use std::collections::{BTreeMap, VecDeque};
+use tokio::time::Instant;
 use varve_io::{Result, breathe};
 
 /// What the last look at all segments found.
@@ -17,6 +18,8 @@ pub struct Survey {
     /// The pool's version and the count of marks at that time.
     pub basis: Option<(u64, u64)>,
     pub view_serial: u64,
+    /// New marks alone call for no other survey before this, or a large store would do nothing else.
+    pub rests_until: Option<Instant>,
     /// Fewest copies first.
     pub urgent: VecDeque<u64>,
     pub misplaced: VecDeque<u64>,
@@ -31,6 +34,11 @@ impl Survey {
     /// How many copies a segment had, if too few.
     pub fn copies(&self, number: u64) -> Option<u32> {
         self.degraded.get(&number).copied()
+    }
+
+    /// The next repair is of a segment that has lost two copies and has one left.
+    pub fn is_dire(&self, width: u32) -> bool {
+        width > 2 && self.urgent.front().and_then(|number| self.copies(*number)) == Some(1)
     }
 
     pub fn after_sealing(&mut self) {
@@ -48,7 +56,7 @@ impl Upkeep {
             owner.desk.skipped.take();
             owner.desk.sweep_wanted.set(true);
         }
-        let view = owner.view();
+        let (view, began) = (owner.view(), Instant::now());
         let mut survey = Survey {
             basis: Some((version, owner.media.marks())),
             view_serial: view.serial,
@@ -80,6 +88,7 @@ impl Upkeep {
         }
         urgent.sort_unstable();
         survey.urgent = urgent.into_iter().map(|(_, number)| number).collect();
+        survey.rests_until = Some(Instant::now() + began.elapsed() * 8);
         self.survey = survey;
         Ok(())
     }

@@ -15,6 +15,11 @@ use varve_pool::{Outlook, Reserve};
 
 /// While clients are active, optional work rests this many times as long as it ran.
 pub const REST_FACTOR: u32 = 3;
+/// Moving segments costs clients the network and other nodes' time too, so it rests longer, and
+/// longer again for each store that does it, up to `MOST_MOVERS`.
+const MOVE_REST_FACTOR: u32 = 4;
+const MOST_MOVERS: u32 = 3;
+const LONGEST_REST: Duration = Duration::from_secs(10);
 /// With no write for this long, the store takes a checkpoint and merges what is worth it.
 const QUIET: Duration = Duration::from_secs(2);
 /// With no client for this long, it also cleans segments with `IDLE_DEAD` dead.
@@ -73,7 +78,9 @@ impl Job {
 pub struct Schedule {
     /// For kinds that have failed: how often in a row, and when to try again.
     failures: BTreeMap<Kind, (u32, Instant)>,
-    balance_after: Instant,
+    move_after: Instant,
+    /// Of the other stores on the same drives.
+    others: Outlook,
     activity: (u64, u64),
     last_write: Instant,
     last_client: Instant,
@@ -90,7 +97,8 @@ impl Schedule {
         let now = Instant::now();
         Self {
             failures: BTreeMap::new(),
-            balance_after: now,
+            move_after: now,
+            others: Outlook::default(),
             activity: (0, 0),
             last_write: now,
             last_client: now,
@@ -102,6 +110,10 @@ impl Schedule {
         }
     }
 
+    fn is_busy(&self) -> bool {
+        self.last_client.elapsed() < QUIET
+    }
+
     fn allows(&self, kind: Kind) -> bool {
         self.failures.get(&kind).is_none_or(|(_, again)| Instant::now() >= *again)
     }
@@ -111,14 +123,15 @@ impl Schedule {
         if !succeeded {
             self.failures.insert(kind, (failures + 1, now + Duration::from_millis(20 << failures.min(8))));
         }
-        if kind == Kind::Balance && self.last_client.elapsed() < QUIET {
-            self.balance_after = now + (now - began) * REST_FACTOR;
+        if matches!(kind, Kind::Repair | Kind::Balance) && succeeded && (self.is_busy() || self.others.busy) {
+            let factor = MOVE_REST_FACTOR * self.others.moving.saturating_add(1).min(MOST_MOVERS);
+            self.move_after = now + ((now - began) * factor).min(LONGEST_REST);
         }
     }
 
     pub fn next_wake(&self, tick: Duration) -> Duration {
         let now = Instant::now();
-        let times = self.failures.values().map(|(_, again)| *again).chain([self.balance_after]);
+        let times = self.failures.values().map(|(_, again)| *again).chain([self.move_after]);
         times.filter(|time| *time > now).map(|time| time - now).fold(tick, Duration::min)
     }
 }
@@ -155,13 +168,16 @@ impl Upkeep {
         }
 
         let starved = owner.admission.starved.get() > 0;
-        let others = owner.pool().confer(Outlook { starved, hopeful: true });
+        let moving = u32::from(!self.survey.urgent.is_empty() || !self.survey.misplaced.is_empty());
+        let outlook = Outlook { starved, hopeful: true, busy: self.schedule.is_busy(), moving };
+        let others = owner.pool().confer(outlook);
+        self.schedule.others = others;
         let desperate = starved || others.starved;
         self.schedule.starved_since = starved.then(|| self.schedule.starved_since.unwrap_or(now));
         let job = self.duty().or_else(|| self.work(desperate)).or_else(|| self.leftover(desperate));
         let retrying = self.schedule.failures.values().any(|(count, again)| *again > now && *count < 8);
         if desperate && job.is_none() && self.condemned.is_empty() && !retrying {
-            let others = owner.pool().confer(Outlook { starved, hopeful: false });
+            let others = owner.pool().confer(Outlook { hopeful: false, ..outlook });
             if self
                 .schedule
                 .starved_since
@@ -194,7 +210,9 @@ impl Upkeep {
         let again = Duration::from_secs(if self.survey.unfinished { 1 } else { 60 });
         let due = self.schedule.last_survey.elapsed() >= again
             && (self.survey.unfinished || view.serial != self.survey.view_serial);
-        if changed || (worked_off && due) {
+        let resting = self.survey.basis.is_some_and(|(version, _)| version == owner.pool().version())
+            && self.survey.rests_until.is_some_and(|until| Instant::now() < until);
+        if (changed || (worked_off && due)) && !resting {
             self.schedule.last_survey = Instant::now();
             return Some(Job::Survey);
         }
@@ -209,6 +227,7 @@ impl Upkeep {
             }
         }
         if self.survey.urgent.is_empty()
+            && !changed
             && self.unpublished.is_none()
             && desk.repaired.get() < desk.checkpointed.get()
         {
@@ -233,6 +252,7 @@ impl Upkeep {
     /// Merging, cleaning and repair take turns, so that none can starve another.
     fn work(&mut self, desperate: bool) -> Option<Job> {
         let pressure = self.pressure(desperate);
+        let rested = Instant::now() >= self.schedule.move_after;
         let kinds = [Kind::Merge, Kind::Clean, Kind::Compact, Kind::Repair, Kind::Balance];
         for _ in kinds {
             self.schedule.turn = (self.schedule.turn + 1) % kinds.len();
@@ -245,8 +265,10 @@ impl Upkeep {
                 Kind::Compact if self.owner.view().serial != self.schedule.tidy_serial => {
                     self.victims(0.6, true).map(Job::Compact)
                 }
-                Kind::Repair => self.survey.urgent.pop_front().map(Job::Repair),
-                Kind::Balance if Instant::now() >= self.schedule.balance_after => {
+                Kind::Repair if rested || desperate || self.survey.is_dire(self.owner.shape.get().width) => {
+                    self.survey.urgent.pop_front().map(Job::Repair)
+                }
+                Kind::Balance if rested && self.survey.urgent.is_empty() => {
                     self.survey.misplaced.pop_front().map(Job::Balance)
                 }
                 _ => None,

@@ -1,0 +1,203 @@
+//! The bulk path: large transfers go between the gateway and the drives, and the owner only keeps
+//! the addresses.
+//!
+//! Invariant: it is only ever a short cut. Whatever goes wrong, the request goes by the owner instead.
+
+use crate::attachment::{Attachment, Shared};
+use crate::{Client, Operation};
+use bytes::Bytes;
+use futures_util::future::join_all;
+use serde::{Deserialize, Serialize};
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::Duration;
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout};
+use varve_cluster::{PoolRecord, StoreId};
+use varve_io::{Payload, Result};
+use varve_pool::Copies;
+use varve_store::{BLOCK_BYTES, Grant, Located, Packer, Placed, RequestId, SessionId, Store, Suspicion};
+
+/// A smaller write is better off sharing a journal frame.
+const LEAST_BYTES: u64 = 256 << 10;
+/// How long a write waits for a grant that is on its way.
+const GRANT_WAIT: Duration = Duration::from_millis(200);
+const REFUSAL_PAUSE: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct AskGrant(SessionId);
+
+impl Operation for AskGrant {
+    const METHOD: u16 = 202;
+    type Reply = Grant;
+
+    async fn run(self, store: &Store) -> Result<Grant> {
+        store.grant(&*store.sessions().get(self.0)?).await
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct GiveBack {
+    caller: u64,
+    segment: u64,
+}
+
+impl Operation for GiveBack {
+    const METHOD: u16 = 203;
+    type Reply = ();
+
+    async fn run(self, store: &Store) -> Result<()> {
+        store.give_back(self.caller, self.segment);
+        Ok(())
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Examine(Suspicion);
+
+impl Operation for Examine {
+    const METHOD: u16 = 204;
+    type Reply = ();
+
+    async fn run(self, store: &Store) -> Result<()> {
+        store.examine(self.0).await;
+        Ok(())
+    }
+}
+
+/// A grant. It is given back when the last write that uses it has ended.
+struct Lot {
+    packer: RefCell<Packer>,
+    home: (Client, StoreId, u64),
+}
+
+impl Drop for Lot {
+    fn drop(&mut self) {
+        let (client, store, caller) = &self.home;
+        client.post(*store, GiveBack { caller: *caller, segment: self.packer.get_mut().segment() });
+    }
+}
+
+#[derive(Default)]
+pub struct Lots {
+    /// The one being filled, and the next.
+    open: RefCell<VecDeque<Rc<Lot>>>,
+    asking: Cell<bool>,
+    refused: Cell<Option<Instant>>,
+    answered: Notify,
+}
+
+impl Shared {
+    /// A gateway only follows layouts, and needs to know nothing of the pool.
+    fn pool(&self) -> Copies {
+        Copies::new(self.client.reach().clone(), PoolRecord::default(), self.store)
+    }
+
+    fn ask_ahead(self: &Rc<Self>) {
+        let lots = &self.lots;
+        let has_spare = lots.open.borrow().iter().any(|lot| !lot.packer.borrow().is_begun());
+        if has_spare
+            || lots.refused.get().is_some_and(|at| at.elapsed() < REFUSAL_PAUSE)
+            || lots.asking.replace(true)
+        {
+            return;
+        }
+        let shared = self.clone();
+        tokio::task::spawn_local(async move {
+            let mut caller = 0;
+            let ask = |session: SessionId| {
+                caller = session.caller;
+                AskGrant(session)
+            };
+            match shared.attempt(ask).await {
+                Ok(grant) => {
+                    let (packer, home) =
+                        (Packer::new(grant).into(), (shared.client.clone(), shared.store, caller));
+                    shared.lots.open.borrow_mut().push_back(Rc::new(Lot { packer, home }));
+                }
+                Err(_) => shared.lots.refused.set(Some(Instant::now())),
+            }
+            shared.lots.asking.set(false);
+            shared.lots.answered.notify_waiters();
+        });
+    }
+
+    async fn place(self: &Rc<Self>, data: &[u8]) -> Option<(Rc<Lot>, Result<Placed>)> {
+        loop {
+            let first = self.lots.open.borrow().front().cloned();
+            let Some(lot) = first else {
+                self.ask_ahead();
+                if !self.lots.asking.get()
+                    || self.lots.refused.get().is_some_and(|at| at.elapsed() < REFUSAL_PAUSE)
+                {
+                    return None;
+                }
+                if timeout(GRANT_WAIT, self.lots.answered.notified()).await.is_err() {
+                    self.lots.refused.set(Some(Instant::now()));
+                }
+                continue;
+            };
+            let append = lot.packer.borrow_mut().append(&self.pool(), data);
+            if let Some(append) = append {
+                self.ask_ahead();
+                return Some((lot, append.await));
+            }
+            if !lot.packer.borrow().is_begun() {
+                return None;
+            }
+            self.lots.open.borrow_mut().pop_front();
+        }
+    }
+}
+
+impl Attachment {
+    /// Whether a write of this many bytes, in whole blocks, should go by [`Self::write_in_bulk`].
+    pub fn is_bulk(&self, bytes: usize) -> bool {
+        let Shared { client, store, .. } = &*self.0;
+        bytes >= 4 * BLOCK_BYTES
+            && client.cores().is_clustered()
+            && client.cores().owner(*store).is_none()
+            && bytes as u64 >= LEAST_BYTES.min(client.reach().shelf.inventory().segment_bytes() / 8)
+    }
+
+    /// Writes `data` in parts. For the part at some offset, `commit` gives the operation that names
+    /// its placed blocks, and `write` the one that carries it to the owner. The future must not be dropped.
+    pub async fn write_in_bulk<C: Operation<Reply = ()>, W: Operation<Reply = ()>>(
+        &self,
+        data: Bytes,
+        commit: impl Fn(SessionId, RequestId, u64, Placed) -> C,
+        write: impl Fn(SessionId, RequestId, u64, Bytes) -> W,
+    ) -> Result<()> {
+        let shared = &self.0;
+        let part_bytes =
+            Packer::most_blocks(shared.client.reach().shelf.inventory().segment_bytes()) * BLOCK_BYTES;
+        let write_part = async |offset: usize| {
+            let (part, ticket) =
+                (data.slice(offset..data.len().min(offset + part_bytes)), shared.ticket().await);
+            if let Some((lot, placed)) = shared.place(&part).await {
+                if let Ok(placed) = placed
+                    && shared
+                        .attempt(|session| commit(session, ticket.id(), offset as u64, placed))
+                        .await
+                        .is_ok()
+                {
+                    return Ok(());
+                }
+                shared.lots.open.borrow_mut().retain(|other| !Rc::ptr_eq(other, &lot));
+            }
+            shared.perform(|session| write(session, ticket.id(), offset as u64, part.clone())).await
+        };
+        join_all((0..data.len()).step_by(part_bytes).map(write_part)).await.into_iter().collect()
+    }
+
+    /// Reads blocks straight from the nearest drives. After an error, ask the owner for the data.
+    pub async fn fetch(&self, located: Located) -> Result<Payload> {
+        let (payload, suspicions) = located.read(Rc::new(self.0.pool())).await;
+        suspicions
+            .into_iter()
+            .take(4)
+            .for_each(|suspicion| self.0.client.post(self.0.store, Examine(suspicion)));
+        payload
+    }
+}

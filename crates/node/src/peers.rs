@@ -1,0 +1,129 @@
+//! Finds out which other nodes answer, and doubts the leases of those that do not.
+//!
+//! Each node probes a few others in turn, so the cost does not grow with the cluster. A node that
+//! holds data for this one is missed sooner, by the first call that it leaves unanswered.
+
+use crate::calls::Probe;
+use crate::control::Control;
+use futures_util::{StreamExt, stream};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+use tokio::task::{JoinHandle, spawn_local};
+use tokio::time::{Instant, sleep, timeout};
+use varve_cluster::{NodeId, StoreId};
+use varve_pool::{Outlook, Vitals};
+
+const TICK: Duration = Duration::from_millis(250);
+const PROBE_PAUSE: Duration = Duration::from_millis(500);
+/// At most this many probes leave in a tick.
+const PROBES: usize = 16;
+const MOST_DOUBTS: usize = 16;
+/// A node whose lease is gone, or that has shown itself alive, is doubted again after this long.
+const DOUBT_PAUSE: Duration = Duration::from_secs(2);
+
+/// What a node says of itself.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Status {
+    pub map_version: u64,
+    pub vitals: Vec<Vitals>,
+    pub outlook: Outlook,
+    /// It has a lease, and is not stopping.
+    pub able: bool,
+    /// Open, or being opened or closed.
+    pub stores: Vec<StoreId>,
+}
+
+impl Control {
+    pub fn status(&self) -> Status {
+        let inventory = self.shelf.inventory();
+        Status {
+            map_version: inventory.map.version,
+            vitals: inventory.vitals(),
+            outlook: self.shelf.outlook(),
+            able: !self.cores.lease().has_ended() && !self.stopping.load(Relaxed),
+            stores: self.cores_of_stores().into_keys().collect(),
+        }
+    }
+
+    pub async fn probe(&self, node: NodeId) {
+        let Ok(status) = self.ask(node, Probe { map_version: self.map().version }).await else {
+            if self.seen().statuses.remove(&node).is_some() {
+                tracing::warn!("{node} does not answer");
+            }
+            return;
+        };
+        if status.map_version > self.map().version {
+            self.shelf.wondering.notify_one();
+        }
+        self.shelf.hear(node, &status.vitals, status.outlook);
+        let mut seen = self.seen();
+        if seen.silences.remove(&node).is_some() {
+            tracing::info!("{node} answers");
+        }
+        seen.statuses.insert(node, status);
+    }
+
+    pub async fn probe_all(&self) {
+        stream::iter(self.others()).for_each_concurrent(8 * PROBES, |node| self.probe(node)).await;
+    }
+
+    fn others(&self) -> Vec<NodeId> {
+        self.map().nodes.iter().map(|node| NodeId(node.id)).filter(|node| *node != self.this()).collect()
+    }
+
+    async fn doubt(&self, node: NodeId) {
+        match self.records().doubt(node).await {
+            Ok(_) => sleep(DOUBT_PAUSE).await,
+            Err(_) => sleep(TICK).await,
+        }
+        self.seen().doubting.remove(&node);
+    }
+}
+
+pub async fn watch_peers(control: Arc<Control>) {
+    let mut probes = BTreeMap::<NodeId, (Instant, JoinHandle<()>)>::new();
+    let mut doubts = BTreeMap::<NodeId, Instant>::new();
+    loop {
+        let (others, reached) = (control.others(), control.shelf.inventory().reached.clone());
+        probes.retain(|node, _| others.binary_search(node).is_ok());
+        let is_due = |node: &&NodeId| {
+            probes
+                .get(node)
+                .is_none_or(|(began, probe)| probe.is_finished() && began.elapsed() >= PROBE_PAUSE)
+        };
+        let mut due: Vec<_> = others.iter().filter(is_due).copied().collect();
+        due.sort_by_key(|node| probes.get(node).map(|(began, _)| *began));
+        for node in due.into_iter().take(PROBES) {
+            let control = control.clone();
+            probes.insert(node, (Instant::now(), spawn_local(async move { control.probe(node).await })));
+        }
+        // Those that have been doubted least lately go first, in case there are many.
+        let mut silent: Vec<_> = others.iter().copied().filter(|node| !reached.contains(node)).collect();
+        doubts.retain(|node, _| silent.binary_search(node).is_ok());
+        silent.sort_by_key(|node| doubts.get(node).copied());
+        for node in silent {
+            let mut seen = control.seen();
+            if seen.doubting.len() < MOST_DOUBTS && seen.doubting.insert(node) {
+                doubts.insert(node, Instant::now());
+                let control = control.clone();
+                spawn_local(async move { control.doubt(node).await });
+            }
+        }
+        sleep(TICK).await;
+    }
+}
+
+/// Reads the map when another node has a newer one, and now and then while none answers.
+pub async fn follow_map(control: Arc<Control>) {
+    loop {
+        let rung = timeout(Duration::from_secs(2), control.shelf.wondering.notified()).await.is_ok();
+        if rung || control.shelf.inventory().reached.is_empty() {
+            // The lease's keeper reports trouble with the state.
+            let _ = control.refresh_map().await;
+            sleep(Duration::from_millis(50)).await;
+        }
+    }
+}

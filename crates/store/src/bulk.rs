@@ -1,0 +1,155 @@
+//! The gateway's side of the bulk path: reading and writing a store's cells without its owner.
+//!
+//! Invariant: a gateway pins nothing, and needs no luck. A cell that has been deleted since it was
+//! located fails its check, and the caller then asks the owner for the data.
+
+use crate::catalog::Moment;
+use crate::cell::{self, BATCH_CELLS};
+use crate::grant::{Grant, Placed};
+use crate::key::{Address, BLOCK_BYTES, Key};
+use crate::media::{Media, Wanted};
+use crate::owner::add;
+use crate::store::Store;
+use crate::view::{Part, gather};
+use serde::{Deserialize, Serialize};
+use std::rc::Rc;
+use varve_io::{Buffer, Payload, Result};
+use varve_pool::{Layout, Place, Pool};
+
+/// The owner answers a read of up to this many blocks itself, if it has them on its own drives.
+const NEAR_BLOCKS: u64 = 16;
+
+pub enum Found {
+    Data(Payload),
+    Located(Located),
+}
+
+/// Where some blocks lay at one moment.
+#[derive(Serialize, Deserialize)]
+pub struct Located {
+    salt: u64,
+    layouts: Vec<Layout>,
+    parts: Vec<Spot>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Spot {
+    Zeros(u64),
+    Cells { layout: usize, cells: Vec<Wanted> },
+}
+
+/// Cells that a gateway could not read from one place.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Suspicion {
+    segment: u64,
+    place: Place,
+    cells: Vec<Wanted>,
+}
+
+impl Store {
+    /// A read for a gateway on another node.
+    pub async fn find(&self, key: Key, blocks: u64, moment: Moment) -> Result<Found> {
+        self.check()?;
+        add(&self.0.totals.read_bytes, blocks * BLOCK_BYTES as u64);
+        let (reader, media) = (self.0.reader(), &self.0.media);
+        let parts = reader.parts(key, blocks, moment).await?;
+        let is_near = |part: &Part| match part {
+            Part::Zeros(_) => true,
+            Part::Cells(layout, _) => media.pool.is_near(layout),
+        };
+        if blocks <= NEAR_BLOCKS && parts.iter().all(is_near) {
+            return gather(media, &parts).await.map(Found::Data);
+        }
+        let mut layouts = Vec::<Layout>::new();
+        let spot = |part| match part {
+            Part::Zeros(blocks) => Spot::Zeros(blocks),
+            Part::Cells(layout, cells) => {
+                let known = layouts.iter().rposition(|known| known.number == layout.number);
+                let layout = known.unwrap_or_else(|| {
+                    layouts.push(layout.clone());
+                    layouts.len() - 1
+                });
+                Spot::Cells { layout, cells: cells.into_vec() }
+            }
+        };
+        let parts = parts.into_iter().map(spot).collect();
+        Ok(Found::Located(Located { salt: media.salt, layouts, parts }))
+    }
+
+    /// Reads what a gateway found bad, which gets it repaired if it is.
+    pub async fn examine(&self, Suspicion { segment, place, cells }: Suspicion) {
+        let (view, media) = (self.0.view(), &self.0.media);
+        if let Some(layout) = view.layout(segment).filter(|layout| layout.places.contains(&place)) {
+            media.read_from(layout, place, media.salt, &cells).await;
+        }
+    }
+}
+
+impl Located {
+    /// Also says what the owner should look at, whether or not another copy gave the blocks.
+    pub async fn read(self, pool: Rc<dyn Pool>) -> (Result<Payload>, Vec<Suspicion>) {
+        let media = Media::borrowed(pool, self.salt);
+        let part = |spot: &Spot| match spot {
+            Spot::Zeros(blocks) => Part::Zeros(*blocks),
+            Spot::Cells { layout, cells } => Part::Cells(&self.layouts[*layout], cells[..].into()),
+        };
+        let parts: Vec<_> = self.parts.iter().map(part).collect();
+        let payload = gather(&media, &parts).await;
+        let mut suspicions = Vec::new();
+        for part in parts.iter().filter(|_| media.marks() > 0) {
+            if let Part::Cells(layout, cells) = part {
+                let suspect = |place| Suspicion { segment: layout.number, place, cells: cells.to_vec() };
+                suspicions.extend(media.bad(layout.number).into_iter().map(suspect));
+            }
+        }
+        (payload, suspicions)
+    }
+}
+
+/// Fills one grant.
+pub struct Packer {
+    grant: Grant,
+    length_bytes: u64,
+}
+
+impl Packer {
+    pub fn new(grant: Grant) -> Self {
+        Self { grant, length_bytes: 0 }
+    }
+
+    /// The most blocks that one append should take, in a pool whose segments have this size.
+    pub fn most_blocks(segment_bytes: u64) -> usize {
+        (segment_bytes as usize / 4 / BLOCK_BYTES).min(BATCH_CELLS)
+    }
+
+    pub fn segment(&self) -> u64 {
+        self.grant.layout.number
+    }
+
+    pub fn is_begun(&self) -> bool {
+        self.length_bytes > 0
+    }
+
+    /// Starts to append whole blocks, unless they do not fit.
+    pub fn append(
+        &mut self,
+        pool: &dyn Pool,
+        data: &[u8],
+    ) -> Option<impl Future<Output = Result<Placed>> + use<>> {
+        let (Grant { layout, salt, limit_bytes }, start_bytes) = (&self.grant, self.length_bytes);
+        let (slot, blocks) = (cell::slot_from(start_bytes), (data.len() / BLOCK_BYTES) as u32);
+        let end_bytes = cell::length_to(slot + blocks);
+        if end_bytes > *limit_bytes {
+            return None;
+        }
+        let mut buffer = Buffer::with_capacity((end_bytes - start_bytes) as usize);
+        buffer.pad_to((cell::offset_of(slot) - start_bytes) as usize);
+        for (block, slot) in data.chunks(BLOCK_BYTES).zip(slot..) {
+            cell::push(&mut buffer, *salt, Address::new(layout.number, slot), block);
+        }
+        buffer.pad_to_sector();
+        self.length_bytes = end_bytes;
+        let (append, segment) = (pool.append(layout, start_bytes, buffer.freeze()), layout.number);
+        Some(async move { Ok(append.await.map(|()| Placed { segment, slot, blocks })?) })
+    }
+}

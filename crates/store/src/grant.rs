@@ -1,0 +1,145 @@
+//! The owner's side of the bulk path: segments that a gateway fills itself.
+//!
+//! Invariants:
+//! - A segment is on record before it is granted, so the sweep spares it and a takeover knows it.
+//! - A grant is sealed only when no commit of its blocks is under way, and takes none afterwards. So
+//!   nothing that a root has condemned can be committed. A takeover seals them all.
+
+use crate::cell;
+use crate::journal::Use;
+use crate::key::{Address, Key};
+use crate::owner::Owner;
+use crate::requests::RequestId;
+use crate::session::Session;
+use crate::store::Store;
+use crate::transaction::Transaction;
+use prost::Message;
+use serde::{Deserialize, Serialize};
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+use tokio::time::Instant;
+use varve_io::sabotage::{Fault, broken};
+use varve_io::{Result, fail};
+use varve_pool::{Layout, Reserve, Tier};
+
+/// Each is in the store's record.
+const MOST_GRANTS: usize = 32;
+/// A grant that has not been used for this long gives way to a new one.
+const IDLE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Grant {
+    pub(crate) layout: Layout,
+    pub(crate) salt: u64,
+    pub(crate) limit_bytes: u64,
+}
+
+/// Consecutive cells of a grant that are durable on every copy.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Placed {
+    pub segment: u64,
+    pub(crate) slot: u32,
+    pub blocks: u32,
+}
+
+struct Held {
+    caller: u64,
+    slots: u32,
+    commits: usize,
+    revoked: bool,
+    used: Instant,
+}
+
+#[derive(Default)]
+pub struct Grants(RefCell<BTreeMap<u64, Held>>);
+
+impl Owner {
+    /// Revokes the grants whose caller and segment number match.
+    pub fn revoke_grants(&self, matches: impl Fn(u64, u64) -> bool) {
+        let mut grants = self.grants.0.borrow_mut();
+        for (number, held) in grants.iter_mut() {
+            held.revoked |= matches(held.caller, *number);
+        }
+        let sealing = |_: &u64, held: &mut Held| held.revoked && held.commits == 0;
+        for (number, _) in grants.extract_if(.., sealing) {
+            let mut all = self.journal.used.borrow_mut();
+            let used = all.entry(number).or_insert(Use { length_bytes: 0, sealed: true });
+            used.sealed = true;
+            tokio::task::spawn_local(self.pool().seal(
+                self.epoch,
+                &self.view().journal[&number],
+                used.length_bytes,
+            ));
+        }
+    }
+}
+
+impl Store {
+    /// Fails when room is short. The journal, which admits each write, is then the way.
+    pub async fn grant(&self, session: &Session) -> Result<Grant> {
+        let owner = &self.0;
+        let mut pen = owner.recorder.take().await;
+        owner.check().and(session.check())?;
+        let idle: Vec<_> = owner
+            .grants
+            .0
+            .borrow()
+            .iter()
+            .filter(|(_, held)| held.used.elapsed() >= IDLE)
+            .map(|(n, _)| *n)
+            .collect();
+        owner.revoke_grants(|_, number| idle.contains(&number));
+        let (held, limit_bytes) = (owner.grants.0.borrow().len(), owner.shape.get().segment_bytes);
+        if !owner.desk.settled.get() || held >= MOST_GRANTS {
+            fail!(Conflict, "{} grants no more segments just now", self.id());
+        }
+        if owner.pool().room_bytes(Reserve::Write) < (held as u64 + 2) * limit_bytes {
+            fail!(NoSpace, "the pool has no room for a grant");
+        }
+        let made = owner.pool().create(owner.epoch, owner.next_number(), Tier::Capacity).await;
+        let layout = made.inspect_err(|_| owner.desk.sweep_wanted.set(true))?;
+        let published = pen.publish(owner.pool(), |record| record.grants.push(layout.encode_to_vec())).await;
+        published.inspect_err(|_| owner.halt_fenced())?;
+        owner.update(|view| drop(view.journal.insert(layout.number, Rc::new(layout.clone()))));
+        let (caller, slots) = (session.id.caller, cell::slot_from(limit_bytes));
+        let held = Held { caller, slots, commits: 0, revoked: false, used: Instant::now() };
+        owner.grants.0.borrow_mut().insert(layout.number, held);
+        owner.revoke_grants(|caller, _| !owner.sessions.is_live(caller));
+        Ok(Grant { layout, salt: owner.media.salt, limit_bytes })
+    }
+
+    /// The caller will commit no more of this segment.
+    pub fn give_back(&self, caller: u64, segment: u64) {
+        self.0.revoke_grants(|holder, number| holder == caller && number == segment);
+    }
+
+    /// Makes the keys from `key` name blocks that a gateway has placed. Its future must not be dropped.
+    pub async fn commit_placed(
+        &self,
+        session: &Session,
+        id: RequestId,
+        key: Key,
+        placed: Placed,
+    ) -> Result<()> {
+        let (owner, Placed { segment, slot, blocks }) = (&self.0, placed);
+        match owner.grants.0.borrow_mut().get_mut(&segment) {
+            Some(held) if !held.revoked && held.caller == session.id.caller => {
+                if blocks == 0 || slot.saturating_add(blocks) > held.slots {
+                    fail!(Invalid, "the blocks lie outside their grant");
+                }
+                (held.commits, held.used) = (held.commits + 1, Instant::now());
+            }
+            _ if broken(Fault::CommitRevokedGrant) => {}
+            _ => fail!(Conflict, "the grant has been revoked"),
+        }
+        let transaction = Transaction::default().place(key, blocks.into(), Address::new(segment, slot));
+        let outcome = self.commit(transaction.once(id), Some(session)).await;
+        if let Some(held) = owner.grants.0.borrow_mut().get_mut(&segment) {
+            held.commits = held.commits.saturating_sub(1);
+        }
+        owner.revoke_grants(|_, _| false);
+        outcome
+    }
+}

@@ -66,6 +66,12 @@ pub trait Device: 'static {
 
     /// The client is gone: changes that can still be held back must fail.
     fn fence(&self);
+
+    /// The session is over through no fault of the client's, and a new one may work. A request that
+    /// fails then ends the connection unanswered, so that the client reconnects and repeats it.
+    fn has_ended(&self) -> bool {
+        false
+    }
 }
 
 /// A run of data, or a hole that reads as zeros.

@@ -63,6 +63,11 @@ impl<'a> Inbox<'a> {
         self.received_bytes >= self.turn_ends_at
     }
 
+    /// What has been received beyond the header that was taken last.
+    pub fn unparsed(&self) -> &[u8] {
+        &self.unparsed
+    }
+
     /// Lets go of every buffer. Nothing more can be read.
     pub fn close(&mut self) {
         self.unparsed = Bytes::new();

@@ -11,6 +11,7 @@ mod arena;
 mod budget;
 mod config;
 mod export;
+mod farewell;
 mod flight;
 mod handshake;
 mod inbox;

@@ -15,6 +15,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::arena::Arenas;
 use crate::export::Payload;
+use crate::farewell::leads_to_disconnect;
 use crate::inbox::Inbox;
 use crate::options::{self, Wish};
 use crate::outbox::Outbox;
@@ -107,6 +108,24 @@ proptest! {
         failure_persistence: None,
         ..ProptestConfig::default()
     })]
+
+    #[test]
+    fn a_goodbye_counts_only_whole_and_between_requests(
+        requests in vec((prop_oneof![Just(0u16), Just(1), Just(4)], 0..4usize), 1..20),
+        cut in any::<prop::sample::Index>(),
+    ) {
+        let goodbye = header(0, 2, 0, 0);
+        let mut stream = Vec::new();
+        for (command, count) in requests {
+            stream.extend(header(0, command, 0, (count * HEADER_BYTES) as u32));
+            stream.extend(goodbye.repeat(if command == 1 { count } else { 0 }));
+        }
+        stream.extend(goodbye);
+        let (first, unread) = stream.split_first_chunk().unwrap();
+        let first = Request::parse(first).unwrap();
+        prop_assert!(leads_to_disconnect(first, unread));
+        prop_assert!(!leads_to_disconnect(first, &unread[..cut.index(unread.len())]));
+    }
 
     #[test]
     fn any_option_is_parsed_or_refused(

@@ -5,6 +5,7 @@
 
 use std::io::{self, IoSlice};
 use std::mem;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -61,6 +62,15 @@ impl Stream {
             other => other,
         };
         Ok(())
+    }
+
+    /// `None` unless the socket is on a core.
+    pub fn descriptor(&mut self) -> Option<BorrowedFd<'_>> {
+        match &*self.socket() {
+            Socket::Tcp(tcp) => Some(tcp.as_fd()),
+            Socket::Unix(unix) => Some(unix.as_fd()),
+            _ => None,
+        }
     }
 
     fn socket(&mut self) -> &mut Socket {

@@ -3,7 +3,8 @@
 //! Invariants:
 //! - A request that storage has seen runs to its end, whatever becomes of the client.
 //! - A connection that ends other than by `NBD_CMD_DISC` or a shutdown is fenced first, so that its
-//!   writes do not land after those of the client's next connection.
+//!   writes do not land after those of the client's next connection. That holds too while requests
+//!   wait for admission, and the socket is not being read.
 //! - The requests that one `recv` brought all start before the task yields, as far as slots and
 //!   budget go. That is what lets their writes share a journal frame.
 
@@ -20,6 +21,7 @@ use tokio::task::{coop, yield_now};
 use crate::arena::Arenas;
 use crate::budget::Account;
 use crate::export::{Device, Failure};
+use crate::farewell::{self, Lookout};
 use crate::flight::{Flight, KEPT_SLOTS_PER_CORE, MAX_IN_FLIGHT};
 use crate::inbox::Inbox;
 use crate::outbox::Outbox;
@@ -59,7 +61,8 @@ pub(crate) async fn serve(
     terms: Terms,
     name: &str,
 ) -> io::Result<()> {
-    let session = Session { device, structured: terms.structured, name, warned: Cell::new(false) };
+    let session =
+        Session { device, structured: terms.structured, name, warned: Cell::new(false), ended: Cell::new(None) };
     // Polled once, to be woken by a shutdown. Each turn then only has to read a flag.
     let mut stopped = pin!(gateway.stopped());
     let task = poll_fn(|cx| {
@@ -70,6 +73,7 @@ pub(crate) async fn serve(
     let mut connection = Connection {
         gateway,
         device,
+        ended: &session.ended,
         perform: |order| session.perform(order),
         stream,
         terms,
@@ -79,6 +83,8 @@ pub(crate) async fn serve(
         outbox: Outbox::default(),
         account: Account::new(&gateway.budget),
         stall: StallWatch::new(gateway.limits.stall_time),
+        lookout: Lookout::default(),
+        leaving: false,
         mute: false,
         fault: None,
     };
@@ -109,6 +115,8 @@ struct Session<'a, D> {
     structured: bool,
     name: &'a str,
     warned: Cell<bool>,
+    /// A failure that came of the session's end, until the connection has acted on it.
+    ended: Cell<Option<Failure>>,
 }
 
 impl<D: Device> Session<'_, D> {
@@ -126,8 +134,10 @@ impl<D: Device> Session<'_, D> {
             Job::Nothing => Ok(done(())),
         };
         let reply = outcome.unwrap_or_else(|failure| {
-            // Clients with simple replies never see the message, but a flood of them helps nobody.
-            if !self.warned.replace(true) {
+            if device.has_ended() {
+                self.ended.set(Some(failure.clone()));
+            } else if !self.warned.replace(true) {
+                // Clients with simple replies never see the message, but a flood of them helps nobody.
                 tracing::warn!("an NBD request to {} failed: {failure}", self.name);
             }
             Reply::failed(request, structured, &failure)
@@ -157,6 +167,7 @@ enum Turn {
 struct Connection<'a, D, P, F> {
     gateway: &'a Gateway,
     device: &'a D,
+    ended: &'a Cell<Option<Failure>>,
     perform: P,
     stream: Stream,
     terms: Terms,
@@ -166,6 +177,9 @@ struct Connection<'a, D, P, F> {
     outbox: Outbox,
     account: Account<'a>,
     stall: StallWatch,
+    lookout: Lookout,
+    /// The client has closed its end, and `NBD_CMD_DISC` waits behind its other requests.
+    leaving: bool,
     /// Replies are dropped, as the client cannot be reached.
     mute: bool,
     fault: Option<io::Error>,
@@ -180,6 +194,7 @@ impl<D: Device, P: Fn(Order) -> F, F: Future<Output = (Reply, u32)>> Connection<
         // Replies first: the client can work on them while its next requests are taken in.
         self.flight.advance(|(reply, charge)| self.outbox.push(reply, charge));
         let mut blocked = self.send(cx);
+        self.watch_for_close(cx);
         let unsent = self.outbox.len();
         self.inbox.begin_turn();
         if let Poll::Ready(Err(error)) = self.poll_intake(cx) {
@@ -190,6 +205,8 @@ impl<D: Device, P: Fn(Order) -> F, F: Future<Output = (Reply, u32)>> Connection<
             blocked = self.send(cx);
             more |= matches!(self.intake, Intake::Admission(..));
         }
+        self.watch_for_close(cx);
+        self.heed_session_end();
 
         if matches!(self.intake, Intake::Closed) && self.flight.len() == 0 && self.outbox.is_idle() {
             // One try at TLS's goodbye: a client that is not reading has no use for it.
@@ -210,18 +227,51 @@ impl<D: Device, P: Fn(Order) -> F, F: Future<Output = (Reply, u32)>> Connection<
 
     /// Sends replies. True if the client's socket is full.
     fn send(&mut self, cx: &mut Context) -> bool {
+        self.heed_session_end();
         let mut blocked = false;
-        if self.mute {
-            self.outbox.abandon();
-        } else {
+        if !self.mute {
             match self.outbox.poll_send(cx, &mut self.stream) {
                 Poll::Ready(Ok(())) => {}
+                Poll::Ready(Err(_)) if self.said_goodbye() => self.mute = true,
                 Poll::Ready(Err(error)) => self.hang_up(error),
                 Poll::Pending => blocked = true,
             }
         }
+        if self.mute {
+            self.outbox.abandon();
+        }
         self.account.give_back(self.outbox.take_freed_bytes());
         blocked
+    }
+
+    fn heed_session_end(&mut self) {
+        if let Some(failure) = self.ended.take() {
+            self.hang_up(io::Error::other(failure));
+        }
+    }
+
+    /// Nothing reads the socket while a request waits for admission, so nothing would meet its end.
+    fn watch_for_close(&mut self, cx: &mut Context) {
+        if self.leaving || !matches!(self.intake, Intake::Admission(..)) {
+            return;
+        }
+        let closed = self.stream.descriptor().is_some_and(|socket| self.lookout.sees_close(cx, socket));
+        if closed && !self.said_goodbye() {
+            self.hang_up(io::ErrorKind::UnexpectedEof.into());
+        }
+    }
+
+    /// Whether a client that has closed its end is known to have sent `NBD_CMD_DISC`. What waits
+    /// under TLS cannot be looked at. Fencing such a client fails only writes that it has no reply to.
+    fn said_goodbye(&mut self) -> bool {
+        if let (false, Intake::Admission(ticket, _)) = (self.leaving, &self.intake) {
+            let mut unread = self.inbox.unparsed().to_vec();
+            if !self.stream.is_tls() {
+                unread.extend(self.stream.descriptor().map(farewell::peek).unwrap_or_default());
+            }
+            self.leaving = farewell::leads_to_disconnect(ticket.request, &unread);
+        }
+        self.leaving
     }
 
     /// Starts requests until something must be waited for. `Ready` once no more will come.

@@ -7,7 +7,7 @@ use std::cell::Cell;
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -30,6 +30,8 @@ pub struct Disk {
     blocks: Mutex<HashMap<u64, Bytes>>,
     /// While true, reads and writes wait.
     pub held: watch::Sender<bool>,
+    /// While true, a session whose request fails says that it has ended.
+    pub ended: AtomicBool,
     pub started: AtomicUsize,
     pub finished: AtomicUsize,
     pub fences: AtomicUsize,
@@ -122,6 +124,10 @@ impl Device for Session {
     fn fence(&self) {
         self.fenced.set(true);
         self.disk.fences.fetch_add(1, SeqCst);
+    }
+
+    fn has_ended(&self) -> bool {
+        self.disk.ended.load(SeqCst)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The transmission phase: data, errors, and the ways that it ends.
 
 use std::io::{Read, Write};
+use std::net::Shutdown;
 use std::sync::atomic::Ordering::SeqCst;
 
 use bytes::Buf;
@@ -149,6 +150,66 @@ fn a_lost_connection_is_fenced_and_its_writes_are_never_cancelled() {
     await_count(&gateway.disk.sessions, 0);
     assert_eq!((gateway.disk.started.load(SeqCst), gateway.disk.finished.load(SeqCst)), (1, 1));
     assert_eq!(Client::attached(&gateway).read(0, 4), [0; 4]);
+}
+
+/// 200 writes, which is more than a connection has in flight. Each payload looks like a goodbye.
+fn backlog() -> Vec<u8> {
+    (0..200).flat_map(|at| write_request(at, at * 4096, &request(DISC, 0, 0, 0, 0))).collect()
+}
+
+/// `client` sends the backlog, and closes once the gateway has stopped reading.
+pub fn abandons_a_backlog(gateway: &Gateway, mut client: Client<impl Read + Write>) {
+    gateway.disk.held.send_replace(true);
+    client.send(&backlog());
+    await_count(&gateway.disk.started, 128);
+    client.send(&backlog());
+    drop(client);
+    await_count(&gateway.disk.fences, 1);
+
+    gateway.disk.held.send_replace(false);
+    await_count(&gateway.disk.sessions, 0);
+    assert_eq!(gateway.disk.started.load(SeqCst), 128);
+    assert!(Client::unix(gateway).go("disk").read(0, MIB).iter().all(|&byte| byte == 0));
+}
+
+#[test]
+fn a_connection_lost_with_requests_waiting_is_fenced() {
+    let gateway = Gateway::start();
+    abandons_a_backlog(&gateway, Client::attached(&gateway));
+    let gateway = Gateway::start();
+    abandons_a_backlog(&gateway, Client::unix(&gateway).go("disk"));
+}
+
+#[test]
+fn a_goodbye_behind_waiting_requests_lets_them_all_finish() {
+    for waits_for_replies in [true, false] {
+        let gateway = Gateway::start();
+        gateway.disk.held.send_replace(true);
+        let mut client = Client::attached(&gateway);
+        client.send(&backlog());
+        await_count(&gateway.disk.started, 128);
+        client.send(&[backlog(), write_request(1, 0, b"last"), request(DISC, 0, 0, 0, 0)].concat());
+        client.stream.shutdown(Shutdown::Write).unwrap();
+        let client = waits_for_replies.then_some(client);
+        gateway.disk.held.send_replace(false);
+        if let Some(mut client) = client {
+            assert!((0..401).all(|_| client.reply(0).errno == 0));
+        }
+        await_count(&gateway.disk.sessions, 0);
+        assert_eq!((gateway.disk.finished.load(SeqCst), gateway.disk.fences.load(SeqCst)), (401, 0));
+        assert_eq!(Client::attached(&gateway).read(0, 4), b"last");
+    }
+}
+
+#[test]
+fn a_failure_of_an_ended_session_closes_the_connection_unanswered() {
+    let gateway = Gateway::start();
+    let mut client = Client::attached(&gateway);
+    gateway.disk.ended.store(true, SeqCst);
+    client.write(0, b"fine");
+    client.send(&write_request(1, BAD_OFFSET, b"again"));
+    assert_eq!(client.await_close(), 0);
+    assert_eq!(gateway.disk.fences.load(SeqCst), 1);
 }
 
 #[test]

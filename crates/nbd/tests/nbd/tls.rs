@@ -14,7 +14,7 @@ use varve_nbd::{Config, Limits, Tls};
 use crate::client::*;
 use crate::listening::complaint;
 use crate::memory::{Gateway, config};
-use crate::requests::round_trips;
+use crate::requests::{abandons_a_backlog, round_trips};
 
 /// Self-signed certificates for `server`, `friend` and `stranger`.
 struct Papers(TempDir);
@@ -127,4 +127,11 @@ fn unusable_files_are_named_before_serving() {
         let complaint = complaint(Config { tls: Some(tls), ..config() });
         assert!(complaint.contains(words), "{complaint}");
     }
+}
+
+#[test]
+fn a_tls_connection_lost_with_requests_waiting_is_fenced() {
+    let papers = Papers::new();
+    let gateway = Gateway::with(Limits::default(), Some(papers.settings()));
+    abandons_a_backlog(&gateway, papers.secure(Client::tcp(&gateway), None).go("disk"));
 }

@@ -1,9 +1,11 @@
 """Fixtures for the end-to-end tests, which `tools/test` and `tools/soak` run."""
 
-import shutil
+from contextlib import ExitStack
 
 import pytest
-from harness import VARVE, Node
+from cluster import Cluster
+from harness import VARVE, Node, remove_tree
+from network import Loopback, Namespaces, can_make_namespaces
 
 
 def pytest_sessionstart():
@@ -29,13 +31,17 @@ def make_node(tmp_path):
         return node.start() if start else node
 
     yield make
+    discard(nodes)
 
+
+def discard(nodes):
     logs = []
     for node in nodes:
         node.kill()
+    for node in nodes:
         logs.append(node.log())
         print(f"--- log of {node.root.name} ---\n{logs[-1][-8000:]}")
-        shutil.rmtree(node.root)
+        remove_tree(node.root)
     assert not any("panicked" in log for log in logs), "a node panicked"
 
 
@@ -43,3 +49,20 @@ def make_node(tmp_path):
 def node(make_node):
     """A running node with three sparse 512 MiB drives, so its default pool keeps three copies."""
     return make_node()
+
+
+@pytest.fixture
+def make_cluster(tmp_path):
+    """Makes a cluster of `size` nodes, and waits until it is healthy. A test may make only one."""
+    with ExitStack() as undo:
+
+        def make(size=3, two_networks=False, **options):
+            network = (Namespaces if can_make_namespaces() else Loopback)(two_networks)
+            cluster = Cluster(tmp_path, undo.enter_context(network))
+            undo.callback(discard, cluster.ever_made)
+            for _ in range(size):
+                cluster.add(**options)
+            cluster.wait_healthy()
+            return cluster
+
+        yield make

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 import signal
 import socket
 import subprocess
@@ -29,6 +30,11 @@ def wait_for(condition, what, timeout=PATIENCE_SECONDS):
         assert time.monotonic() < deadline, f"gave up after {timeout} s waiting for {what}"
         time.sleep(0.05)
     return result
+
+
+def remove_tree(path):
+    """Tries until it is gone: an etcd may write there for a moment after its node was killed."""
+    wait_for(lambda: shutil.rmtree(path, ignore_errors=True) or not path.exists(), f"{path} to go")
 
 
 def _unused_ports():
@@ -72,6 +78,8 @@ class Node:
         self.listen = listen
         self.nbd_port = free_port()
         self.admin_port = free_port()
+        # Put before `varve up`, to run it in a network namespace.
+        self.prefix = ()
         self.process = None
         self._configured = False
 
@@ -88,7 +96,7 @@ class Node:
         """Runs `varve up`, and does not wait."""
         assert not self.running()
         remembered = [] if self._configured else self.first_flags()
-        command = [VARVE, "up", "--dir", self.dir, *remembered, *flags]
+        command = [*self.prefix, VARVE, "up", "--dir", self.dir, *remembered, *flags]
         with open(self.root / "stdout", "w") as stdout, open(self.root / "stderr", "a") as stderr:
             self.process = subprocess.Popen(
                 list(map(str, command)), stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr
@@ -97,7 +105,9 @@ class Node:
     def start(self, *flags):
         """Runs `varve up` and waits for its `ready` line."""
         self.spawn(*flags)
+        return self.wait_ready()
 
+    def wait_ready(self):
         def ready():
             assert self.running(), f"varve up exited {self.process.returncode}:\n{self.log()}"
             return any(line.startswith("ready") for line in self.output().splitlines())

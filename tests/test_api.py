@@ -61,6 +61,12 @@ def test_only_the_right_token_works(api):
     assert api("GET", "/volumes") == (200, {"volumes": []})
 
 
+def test_a_wrong_token_loses_its_connection(api):
+    with socket.create_connection(api.address, timeout=120) as peer:
+        peer.sendall(2 * b"GET /api/v1/status HTTP/1.1\r\nHost: varve\r\n\r\n")
+        assert peer.makefile("rb").read().count(b"HTTP/1.1 401") == 1
+
+
 def test_a_volume_has_the_documented_fields(api, node):
     status, volume = api("POST", "/volumes", {"name": "v", "size_bytes": GIB})
     assert status == 201 and volume.pop("created_unix") > 0

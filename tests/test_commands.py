@@ -140,6 +140,12 @@ def test_bad_volumes(node):
     assert [(v["name"], v["size_bytes"]) for v in node.json("volume", "list")["volumes"]] == [("a", GIB)]
 
 
+def test_a_bad_size_is_a_usage_error_with_or_without_a_node():
+    for command in [("volume", "create", "db"), ("volume", "grow", "db"), ("up", "--memory")]:
+        done = varve(*command, "10Z", check=False)
+        assert done.returncode == 2 and "is not a size" in done.stderr
+
+
 def test_the_allow_list(node):
     node.run("volume", "create", "v", "1G")
     assert node.json("volume", "allow", "v")["allow"] == ["127.0.0.0/8", "::1/128"]
@@ -162,7 +168,8 @@ def test_snapshots_rollback_and_clones(node):
     handle.pwrite(b"tuesday", 0)
     tuesday = b"tuesday" + monday[7:]
     assert node.json("snapshot", "create", "v@tuesday")["dataset"] == "v"
-    assert node.uri("c") in node.run("clone", "v@tuesday", "c").stdout
+    cloned = node.run("clone", "v@tuesday", "c").stdout
+    assert node.uri("c") in cloned and "varve volume allow c --add" in cloned
     assert node.json("volume", "show", "c")["origin"] == "v@tuesday"
     assert "v@monday" in node.run("snapshot", "list", "v").stdout
 
@@ -179,6 +186,14 @@ def test_snapshots_rollback_and_clones(node):
     assert "snapshot" in node.refuses("volume", "delete", "v", "--force")
     once_detached(node, "volume", "delete", "v", "--with-snapshots")
     check(node.restart(), "c", tuesday)
+
+
+def test_a_rollback_restores_the_size(node):
+    node.run("volume", "create", "v", "1G")
+    node.run("snapshot", "create", "v@small")
+    node.run("volume", "grow", "v", "2G")
+    assert "size of 1 GiB" in node.run("snapshot", "rollback", "v@small").stdout
+    assert node.connect("v").get_size() == GIB
 
 
 def test_bad_snapshots(node):

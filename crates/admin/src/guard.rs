@@ -8,7 +8,7 @@ use crate::error::ApiError;
 use crate::token::Token;
 use axum::body::{Body, to_bytes};
 use axum::extract::{Request, State};
-use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, WWW_AUTHENTICATE};
+use axum::http::header::{AUTHORIZATION, CONNECTION, CONTENT_TYPE, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
@@ -33,7 +33,8 @@ pub(crate) async fn admit(State(guard): State<Guard>, request: Request, next: Ne
         let message = "the admin token is missing or wrong; send `Authorization: Bearer TOKEN` \
                        with the contents of admin.token from the node's directory";
         let error = ApiError::new(StatusCode::UNAUTHORIZED, "unauthorized", message);
-        return ([(WWW_AUTHENTICATE, "Bearer")], error).into_response();
+        // Kept alive, the connections of peers without a token could fill every place for good.
+        return ([(WWW_AUTHENTICATE, "Bearer"), (CONNECTION, "close")], error).into_response();
     }
     match run_to_end(guard.operations, request, next).await {
         Ok(response) => with_json_error(response).await,

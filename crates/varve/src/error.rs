@@ -9,15 +9,21 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub struct Error {
     pub code: String,
     pub message: String,
+    /// The command line could not be parsed.
+    pub is_usage: bool,
 }
 
 impl Error {
     pub fn new(code: &str, message: impl Into<String>) -> Error {
-        Error { code: code.to_owned(), message: message.into() }
+        Error { code: code.to_owned(), message: message.into(), is_usage: false }
     }
 
     pub fn invalid(message: impl Into<String>) -> Error {
         Error::new("invalid", message)
+    }
+
+    pub fn usage(message: impl Into<String>) -> Error {
+        Error { is_usage: true, ..Error::invalid(message) }
     }
 
     pub fn unavailable(message: impl Into<String>) -> Error {
@@ -27,7 +33,7 @@ impl Error {
 
 impl From<FailureDetail> for Error {
     fn from(FailureDetail { code, message }: FailureDetail) -> Error {
-        Error { code, message }
+        Error::new(&code, message)
     }
 }
 

@@ -36,7 +36,7 @@ fn main() -> ExitCode {
     run(cli, output).unwrap_or_else(|error| {
         output::note(&format!("error: {}", error.message));
         output.failure(&error);
-        ExitCode::FAILURE
+        if error.is_usage { ExitCode::from(USAGE_ERROR) } else { ExitCode::FAILURE }
     })
 }
 

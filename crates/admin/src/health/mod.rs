@@ -157,7 +157,8 @@ impl Findings {
             let blocks = count(pool.lost_blocks, "block");
             let message = format!("Pool {name} has {blocks} damaged on every copy; reads of them fail.");
             let advice =
-                "Restore the files that give read errors from a backup. Writing a block anew mends it.";
+                "Restore the files that give read errors from a backup: writing a block anew mends it. \
+                 Then run `varve scrub --wait`.";
             self.add(Severity::Critical, "data_lost", message, advice);
         }
         if pool.stuck_bytes > 0 {

@@ -134,3 +134,9 @@ fn the_worst_problem_comes_first() {
     assert_eq!(codes(&health), ["pool_full", "drive_bad_reads", "drive_draining"]);
     assert!(health.summary.starts_with("Failing"));
 }
+
+#[test]
+fn the_advice_on_lost_blocks_ends_with_a_scrub() {
+    let health = after(|report| report.pools[0].lost_blocks = 1);
+    assert!(health.problems[0].advice.ends_with("run `varve scrub --wait`."));
+}

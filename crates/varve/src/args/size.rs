@@ -21,7 +21,7 @@ impl SizeWords {
 }
 
 pub fn parse_words(words: &[String]) -> error::Result<u64> {
-    parse(&words.join(" ")).map_err(Error::invalid)
+    parse(&words.join(" ")).map_err(Error::usage)
 }
 
 /// A fraction that comes to no whole number of bytes, as `1.1G` does, is rounded up to whole blocks.

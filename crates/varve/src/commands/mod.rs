@@ -22,7 +22,10 @@ pub async fn run(command: Command, directory: &Directory, output: Output) -> Res
         Command::Up(up) => up.run(directory, output).await?,
         Command::Recover(recover) => recover.run(directory, output).await?,
         Command::Pool(command) => command.run(connect.await?, output).await?,
-        Command::Volume(command) => command.run(connect.await?, output).await?,
+        Command::Volume(command) => {
+            command.check()?;
+            command.run(connect.await?, output).await?
+        }
         Command::Snapshot(command) => command.run(connect.await?, output).await?,
         Command::Clone(clone) => clone.run(connect.await?, output).await?,
         Command::Drive(command) => command.run(connect.await?, output).await?,

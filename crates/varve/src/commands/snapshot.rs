@@ -1,6 +1,6 @@
 //! `varve snapshot` and `varve clone`.
 
-use super::volume::how_to_connect;
+use super::volume::{how_to_connect, introduce};
 use crate::args::{self, SnapshotName};
 use crate::client::{Client, segment};
 use crate::error::Result;
@@ -29,7 +29,7 @@ pub enum Command {
         #[arg(value_name = "DATASET@SNAP", value_parser = args::snapshot_name)]
         name: SnapshotName,
     },
-    /// Return a volume to a snapshot, dropping what was written since; later snapshots are kept
+    /// Return a volume to a snapshot's contents and size, dropping what was written since; later snapshots are kept
     #[command(after_help = "Examples:\n  varve snapshot rollback db@monday")]
     Rollback {
         #[arg(value_name = "DATASET@SNAP", value_parser = args::snapshot_name)]
@@ -65,7 +65,8 @@ impl Command {
             Command::Rollback { name: SnapshotName { dataset, snapshot }, force } => {
                 let to = wire::Rollback { snapshot, force };
                 let volume: Volume = client.post(&dataset_route(&dataset, "rollback"), &to).await?;
-                output.show(&volume, [format!("Rolled volume {dataset} back to {}.", to.snapshot)])
+                let (snapshot, size) = (to.snapshot, bytes(volume.info.size_bytes));
+                output.show(&volume, [format!("Rolled volume {dataset} back to {snapshot}, and to its size of {size}.")])
             }
         }
     }
@@ -86,7 +87,7 @@ impl NewClone {
         let new = wire::NewName { name: self.name };
         let volume: Volume = client.post(&(snapshot_route(&self.origin) + "/clones"), &new).await?;
         let news = format!("Created volume {} from {}.", new.name, self.origin);
-        output.show(&volume, how_to_connect(news, &volume.uris))
+        output.show(&volume, introduce(news, &volume))
     }
 }
 

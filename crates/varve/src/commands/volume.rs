@@ -82,13 +82,21 @@ Examples:
         /// Add to the list instead of replacing it
         #[arg(long, requires = "networks")]
         add: bool,
-        /// Let nobody connect
+        /// Let nobody connect, not even through the Unix socket
         #[arg(long, conflicts_with = "networks")]
         none: bool,
     },
 }
 
 impl Command {
+    /// Parses what clap leaves as words, so that a slip shows whether or not a node runs.
+    pub fn check(&self) -> Result<()> {
+        match self {
+            Command::Create { size, .. } | Command::Grow { size, .. } => size.bytes().map(drop),
+            _ => Ok(()),
+        }
+    }
+
     pub async fn run(self, mut client: Client, output: Output) -> Result<()> {
         match self {
             Command::Create { name, size, pool, tenant } => {
@@ -97,11 +105,7 @@ impl Command {
                 let (name, size, pool) =
                     (&volume.info.name, bytes(volume.info.size_bytes), &volume.info.pool);
                 let news = format!("Created volume {name}, {size}, in pool {pool}.");
-                let mut lines = how_to_connect(news, &volume.uris);
-                lines.push(format!(
-                    "Admit clients beyond loopback with: varve volume allow {name} --add NETWORK"
-                ));
-                output.show(&volume, lines)
+                output.show(&volume, introduce(news, &volume))
             }
             Command::List => {
                 let list: wire::Volumes = client.get("/volumes").await?;
@@ -158,6 +162,14 @@ pub fn how_to_connect(news: String, uris: &[String]) -> Vec<String> {
     if uris.is_empty() {
         lines.push("NBD is off; to connect, restart the node with --nbd-port or --nbd-socket.".to_owned());
     }
+    lines
+}
+
+/// `news` of a new volume, then how clients reach it.
+pub fn introduce(news: String, volume: &Volume) -> Vec<String> {
+    let mut lines = how_to_connect(news, &volume.uris);
+    let name = &volume.info.name;
+    lines.push(format!("Admit clients beyond loopback with: varve volume allow {name} --add NETWORK"));
     lines
 }
 

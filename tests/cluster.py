@@ -19,7 +19,7 @@ class Member(Node):
         super().__init__(root, drives=drives, listen=host.address, **options)
         self.name = root.name
         self.nbd_port, self.admin_port = 10809, 9400
-        self.flags += ["--name", self.name, *self.move_to(host)]
+        self.flags += ["--node-name", self.name, *self.move_to(host)]
         self.clients = clients
 
     def move_to(self, host):

@@ -85,7 +85,16 @@ class Namespaces(ExitStack):
                 self.callback(_enter, self.enter_context(open("/proc/thread-self/ns/net")))
                 _enter(switch)
             for network in self._networks:
-                ip("link", "add", f"net{network}", "up", "address", f"02:00:00:00:{network:02}:fe", "type", "bridge")
+                ip(
+                    "link",
+                    "add",
+                    f"net{network}",
+                    "up",
+                    "address",
+                    f"02:00:00:00:{network:02}:fe",
+                    "type",
+                    "bridge",
+                )
             ip("address", "add", "10.1.0.254/24", "dev", "net1")
             undo.pop_all()
         return self
@@ -102,7 +111,20 @@ class Namespaces(ExitStack):
         number, name = self._count, self._add_namespace(self._count)
         for network in self._networks:
             port, card = f"port{network}-{number}", f"eth{network}"
-            ip("link", "add", port, "up", "master", f"net{network}", "type", "veth", "peer", card, "netns", name)
+            ip(
+                "link",
+                "add",
+                port,
+                "up",
+                "master",
+                f"net{network}",
+                "type",
+                "veth",
+                "peer",
+                card,
+                "netns",
+                name,
+            )
             ip("-n", name, "address", "add", f"10.{network}.0.{number}/24", "dev", card)
             ip("-n", name, "link", "set", card, "up")
         prefix = ("nsenter", f"--net=/run/netns/{name}")

@@ -25,8 +25,10 @@ impl Lookout {
     pub fn sees_close(&mut self, cx: &mut Context, socket: BorrowedFd) -> bool {
         if self.0.is_none() {
             // Without a descriptor to spare, the close still shows before the next request starts.
-            let second = socket.try_clone_to_owned();
-            self.0 = second.and_then(|second| AsyncFd::with_interest(second, Interest::READABLE)).ok();
+            self.0 = socket.try_clone_to_owned().ok().and_then(|second| {
+                // SAFETY: an `OwnedFd` keeps its number, and stays open until the `AsyncFd` drops it.
+                unsafe { AsyncFd::register_with_interest(second, Interest::READABLE) }.ok()
+            });
         }
         if let Some(second) = &self.0 {
             while let Poll::Ready(Ok(mut event)) = second.poll_read_ready(cx) {
@@ -47,7 +49,8 @@ impl Lookout {
 pub(crate) fn peek(socket: BorrowedFd) -> Vec<u8> {
     let waiting = rustix::io::ioctl_fionread(socket).unwrap_or(0);
     let mut bytes = vec![0; waiting.min(MAX_PEEK_BYTES) as usize];
-    let count = recv(socket, &mut bytes[..], RecvFlags::PEEK | RecvFlags::DONTWAIT).map_or(0, |(count, _)| count);
+    let count =
+        recv(socket, &mut bytes[..], RecvFlags::PEEK | RecvFlags::DONTWAIT).map_or(0, |(count, _)| count);
     bytes.truncate(count);
     bytes
 }

@@ -61,8 +61,13 @@ pub(crate) async fn serve(
     terms: Terms,
     name: &str,
 ) -> io::Result<()> {
-    let session =
-        Session { device, structured: terms.structured, name, warned: Cell::new(false), ended: Cell::new(None) };
+    let session = Session {
+        device,
+        structured: terms.structured,
+        name,
+        warned: Cell::new(false),
+        ended: Cell::new(None),
+    };
     // Polled once, to be woken by a shutdown. Each turn then only has to read a flag.
     let mut stopped = pin!(gateway.stopped());
     let task = poll_fn(|cx| {

@@ -156,8 +156,7 @@ impl Findings {
         if pool.lost_blocks > 0 {
             let blocks = count(pool.lost_blocks, "block");
             let message = format!("Pool {name} has {blocks} damaged on every copy; reads of them fail.");
-            let advice =
-                "Restore the files that give read errors from a backup: writing a block anew mends it. \
+            let advice = "Restore the files that give read errors from a backup: writing a block anew mends it. \
                  Then run `varve scrub --wait`.";
             self.add(Severity::Critical, "data_lost", message, advice);
         }

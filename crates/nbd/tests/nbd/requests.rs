@@ -188,7 +188,7 @@ fn a_goodbye_behind_waiting_requests_lets_them_all_finish() {
         let mut client = Client::attached(&gateway);
         client.send(&backlog());
         await_count(&gateway.disk.started, 128);
-        client.send(&[backlog(), write_request(1, 0, b"last"), request(DISC, 0, 0, 0, 0)].concat());
+        client.send(&[backlog(), write_request(1, MIB.into(), b"last"), request(DISC, 0, 0, 0, 0)].concat());
         client.stream.shutdown(Shutdown::Write).unwrap();
         let client = waits_for_replies.then_some(client);
         gateway.disk.held.send_replace(false);
@@ -197,7 +197,7 @@ fn a_goodbye_behind_waiting_requests_lets_them_all_finish() {
         }
         await_count(&gateway.disk.sessions, 0);
         assert_eq!((gateway.disk.finished.load(SeqCst), gateway.disk.fences.load(SeqCst)), (401, 0));
-        assert_eq!(Client::attached(&gateway).read(0, 4), b"last");
+        assert_eq!(Client::attached(&gateway).read(MIB.into(), 4), b"last");
     }
 }
 

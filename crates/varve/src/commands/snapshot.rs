@@ -66,7 +66,10 @@ impl Command {
                 let to = wire::Rollback { snapshot, force };
                 let volume: Volume = client.post(&dataset_route(&dataset, "rollback"), &to).await?;
                 let (snapshot, size) = (to.snapshot, bytes(volume.info.size_bytes));
-                output.show(&volume, [format!("Rolled volume {dataset} back to {snapshot}, and to its size of {size}.")])
+                output.show(
+                    &volume,
+                    [format!("Rolled volume {dataset} back to {snapshot}, and to its size of {size}.")],
+                )
             }
         }
     }

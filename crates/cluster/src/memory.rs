@@ -2,6 +2,7 @@
 
 use crate::{Change, Entry, Revision, State};
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Bound;
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 use varve_io::{LocalFuture, Result, fail};
@@ -36,6 +37,21 @@ impl Memory {
         self.contents().mishaps.push_back(mishap);
     }
 
+    /// This and the next two take no time, and never fail.
+    pub fn entry(&self, key: &str) -> Option<Entry> {
+        self.contents().entries.get(key).cloned()
+    }
+
+    pub fn entries(&self, prefix: &str) -> Vec<Entry> {
+        let contents = self.contents();
+        let from = contents.entries.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
+        from.take_while(|(key, _)| key.starts_with(prefix)).map(|(_, entry)| entry.clone()).collect()
+    }
+
+    pub fn apply(&self, changes: Vec<Change>) -> Option<Revision> {
+        self.contents().apply(changes)
+    }
+
     fn contents(&self) -> MutexGuard<'_, Contents> {
         self.0.lock().expect("a panic ends the process")
     }
@@ -61,27 +77,18 @@ impl Contents {
 
 impl State for Memory {
     fn get<'a>(&'a self, key: &'a str) -> LocalFuture<'a, Result<Option<Entry>>> {
-        Box::pin(async move { Ok(self.contents().entries.get(key).cloned()) })
+        Box::pin(async move { Ok(self.entry(key)) })
     }
 
     fn list<'a>(&'a self, prefix: &'a str) -> LocalFuture<'a, Result<Vec<Entry>>> {
-        Box::pin(async move {
-            Ok(self
-                .contents()
-                .entries
-                .values()
-                .filter(|entry| entry.key.starts_with(prefix))
-                .cloned()
-                .collect())
-        })
+        Box::pin(async move { Ok(self.entries(prefix)) })
     }
 
     fn commit(&self, changes: Vec<Change>) -> LocalFuture<'_, Result<Option<Revision>>> {
         Box::pin(async move {
             tokio::time::sleep(LATENCY).await;
             let mishap = self.contents().mishaps.pop_front();
-            let outcome =
-                if mishap == Some(Mishap::RequestLost) { None } else { self.contents().apply(changes) };
+            let outcome = if mishap == Some(Mishap::RequestLost) { None } else { self.apply(changes) };
             tokio::time::sleep(LATENCY).await;
             if mishap.is_some() {
                 fail!(Unavailable, "the cluster state did not answer");

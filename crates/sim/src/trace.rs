@@ -2,9 +2,12 @@
 //!
 //! Invariant: the hash does not depend on what is printed.
 
+use crate::{Violation, lock};
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
+use varve_cluster::NodeId;
 use varve_io::{crc32c, mix};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -14,7 +17,7 @@ pub enum Verbosity {
     Events,
     /// Also each client request.
     Requests,
-    /// Also each disk I/O.
+    /// Also each disk I/O, and each write to the network.
     Io,
 }
 
@@ -42,26 +45,65 @@ impl fmt::Display for Coverage {
     }
 }
 
+/// The machines of a cluster share one.
+#[derive(Clone)]
 pub struct Trace {
-    pub verbosity: Verbosity,
-    pub hash: u64,
-    pub coverage: Coverage,
+    verbosity: Verbosity,
+    totals: Arc<Mutex<(u64, Coverage)>>,
 }
 
 impl Trace {
-    pub fn say(&mut self, now: Duration, level: Verbosity, text: &str) {
-        self.hash = mix(mix(self.hash, now.as_millis() as u64), crc32c(text.as_bytes()).into());
+    pub fn new(verbosity: Verbosity) -> Self {
+        Self { verbosity, totals: Arc::default() }
+    }
+
+    fn hash(&self, facts: impl IntoIterator<Item = u64>) {
+        let hash = &mut lock(&self.totals).0;
+        *hash = facts.into_iter().fold(*hash, mix);
+    }
+
+    pub fn say(&self, now: Duration, level: Verbosity, text: &str) {
+        self.hash([now.as_millis() as u64, crc32c(text.as_bytes()).into()]);
         if self.verbosity >= level {
             println!("{:>9.3} {text}", now.as_secs_f64());
         }
     }
 
-    pub fn io(&mut self, now: Duration, what: &str, disk: usize, offset_bytes: u64, length_bytes: usize) {
-        let facts =
-            [now.as_millis() as u64, what.len() as u64, disk as u64, offset_bytes, length_bytes as u64];
-        self.hash = facts.into_iter().fold(self.hash, mix);
+    pub fn io(&self, now: Duration, what: &str, disk: usize, offset_bytes: u64, length_bytes: usize) {
+        self.hash([
+            now.as_millis() as u64,
+            what.len() as u64,
+            disk as u64,
+            offset_bytes,
+            length_bytes as u64,
+        ]);
         if self.verbosity >= Verbosity::Io {
-            println!("{:>9.3}     disk {disk}: {what} {length_bytes} at {offset_bytes}", now.as_secs_f64());
+            let (now, speaker) = (now.as_secs_f64(), crate::log::speaker());
+            println!("{now:>9.3}     {speaker}disk {disk}: {what} {length_bytes} at {offset_bytes}");
         }
     }
+
+    pub fn sent(&self, now: Duration, from: NodeId, to: NodeId, length_bytes: usize) {
+        self.hash([now.as_millis() as u64, from.0.into(), to.0.into(), length_bytes as u64]);
+        if self.verbosity >= Verbosity::Io {
+            println!("{:>9.3}     {from}: send {length_bytes} to {to}", now.as_secs_f64());
+        }
+    }
+
+    pub fn count(&self, path: &'static str, count: u64) {
+        lock(&self.totals).1.add(path, count);
+    }
+
+    pub fn outcome(&self, violation: Option<Violation>) -> Outcome {
+        let (trace_hash, coverage) = lock(&self.totals).clone();
+        Outcome { violation, trace_hash, coverage }
+    }
+}
+
+#[derive(Debug)]
+pub struct Outcome {
+    pub violation: Option<Violation>,
+    /// Of every I/O, request and event, with its time.
+    pub trace_hash: u64,
+    pub coverage: Coverage,
 }

@@ -1,7 +1,6 @@
 //! A simulated machine: disks at paths, a clock, and a process that can die at any I/O.
 //!
-//! Invariant: only the disks outlive a process. Each process is a runtime of its own, and a crash
-//! drops it with all its tasks.
+//! Invariant: only the disks outlive a process. A crash drops the process with all its tasks.
 
 mod device;
 mod platform;
@@ -10,14 +9,14 @@ mod platter;
 pub use device::{Ailment, Damage};
 pub use platform::clients;
 
-use crate::Dice;
-use crate::trace::{Coverage, Trace, Verbosity};
+use crate::trace::{Trace, Verbosity};
+use crate::{Dice, lock};
 use device::{Device, Spell};
 use platter::Platter;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::Instant;
@@ -48,6 +47,8 @@ struct Hardware {
     paths: BTreeMap<PathBuf, DiskId>,
     /// How long earlier processes ran, and when this one started.
     clock: (Duration, Option<Instant>),
+    /// What its wall clock is off by.
+    skew_seconds: i64,
     ios: u64,
     fatal_io: Option<u64>,
     crashed: bool,
@@ -77,12 +78,18 @@ pub struct Machine(Arc<Mutex<Hardware>>);
 
 impl Machine {
     pub fn new(seed: u64, verbosity: Verbosity) -> Self {
+        Self::with(Dice::new(seed, 1), Trace::new(verbosity), None)
+    }
+
+    /// A machine of a cluster counts its time from when that `began`.
+    pub(crate) fn with(dice: Dice, trace: Trace, began: Option<Instant>) -> Self {
         Self(Arc::new(Mutex::new(Hardware {
-            dice: Dice::new(seed, 1),
-            trace: Trace { verbosity, hash: 0, coverage: Coverage::default() },
+            dice,
+            trace,
             devices: Vec::new(),
             paths: BTreeMap::new(),
-            clock: (Duration::ZERO, None),
+            clock: (Duration::ZERO, began),
+            skew_seconds: 0,
             ios: 0,
             fatal_io: None,
             crashed: false,
@@ -91,8 +98,7 @@ impl Machine {
     }
 
     fn hardware(&self) -> MutexGuard<'_, Hardware> {
-        // A run that has panicked still reports its trace.
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     fn device<T>(&self, disk: DiskId, act: impl FnOnce(&mut Device, Duration, &Dice) -> T) -> T {
@@ -101,14 +107,13 @@ impl Machine {
         act(&mut hardware.devices[disk.0], now, &hardware.dice)
     }
 
-    /// Runs one process until `main` returns, or to `None` if it crashes first.
+    /// Runs one process, in a runtime of its own, until `main` returns, or to `None` if it crashes first.
     pub fn run<T>(&self, ending: Ending, main: impl Future<Output = T>) -> Option<T> {
         let mut builder = tokio::runtime::Builder::new_current_thread();
         builder.enable_time().start_paused(true);
         let runtime = builder.build_local(Default::default()).expect("it needs nothing of the system");
         let outcome = runtime.block_on(async {
-            let crash = Arc::new(Notify::new());
-            self.hardware().crash = crash.clone();
+            let crash = self.begin_process();
             self.hardware().clock.1 = Some(Instant::now());
             let outcome = tokio::select! {
                 biased;
@@ -120,17 +125,29 @@ impl Machine {
             outcome
         });
         drop(runtime);
+        self.end_process(ending);
+        outcome
+    }
+
+    /// Returns the signal of its crash.
+    pub(crate) fn begin_process(&self) -> Arc<Notify> {
+        let crash = Arc::new(Notify::new());
+        self.hardware().crash = crash.clone();
+        crash
+    }
+
+    /// Its tasks have been dropped.
+    pub(crate) fn end_process(&self, ending: Ending) {
         let hardware = &mut *self.hardware();
         (hardware.crashed, hardware.fatal_io) = (false, None);
         for device in &mut hardware.devices {
             device.holder = Weak::new();
-            hardware.trace.coverage.add("writes cut off", device.platter.unfinished.len() as u64);
+            hardware.trace.count("writes cut off", device.platter.unfinished.len() as u64);
             match ending {
                 Ending::Kill => device.platter.kill(&hardware.dice),
                 Ending::PowerCut => device.platter.cut_power(&hardware.dice),
             }
         }
-        outcome
     }
 
     /// The process dies as it begins the last of this many I/Os.
@@ -150,6 +167,10 @@ impl Machine {
 
     pub fn now(&self) -> Duration {
         self.hardware().now()
+    }
+
+    pub fn skew_wall_clock(&self, seconds: i64) {
+        self.hardware().skew_seconds = seconds;
     }
 
     pub fn ios(&self) -> u64 {
@@ -231,17 +252,15 @@ impl Machine {
     }
 
     pub(crate) fn say(&self, level: Verbosity, text: &str) {
-        let mut hardware = self.hardware();
-        let now = hardware.now();
-        hardware.trace.say(now, level, text);
+        let hardware = self.hardware();
+        hardware.trace.say(hardware.now(), level, text);
     }
 
     pub(crate) fn count(&self, path: &'static str, count: u64) {
-        self.hardware().trace.coverage.add(path, count);
+        self.hardware().trace.count(path, count);
     }
 
-    pub(crate) fn trace(&self) -> (u64, Coverage) {
-        let hardware = self.hardware();
-        (hardware.trace.hash, hardware.trace.coverage.clone())
+    pub(crate) fn trace(&self) -> Trace {
+        self.hardware().trace.clone()
     }
 }

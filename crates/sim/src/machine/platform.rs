@@ -153,7 +153,8 @@ impl Platform for Machine {
     }
 
     fn unix_seconds(&self) -> u64 {
-        1_700_000_000 + self.now().as_secs()
+        let hardware = self.hardware();
+        (1_700_000_000 + hardware.now().as_secs()).saturating_add_signed(hardware.skew_seconds)
     }
 }
 

@@ -11,7 +11,7 @@ const BLOCK_BYTES: usize = varve_store::BLOCK_BYTES;
 const CUTS: [usize; GRAINS_PER_BLOCK] = [0, 1000, 2501];
 
 /// Names a write. Zero stands for zeros.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Stamp(pub u32);
 
 impl Stamp {

@@ -8,22 +8,10 @@ use super::{Check, Life};
 use crate::ensure;
 use crate::model::grain::{GRAINS_PER_BLOCK, offset_of};
 use crate::model::{Command, Image, Pending, Sizes, Tick};
-use varve_client::Operation;
 use varve_io::{ErrorKind, Result};
-use varve_store::Store;
 
 const MOST_VOLUMES: usize = 5;
 const MOST_IMAGES: usize = 12;
-
-struct Barrier;
-
-impl Operation for Barrier {
-    type Reply = ();
-
-    async fn run(self, store: &Store) -> Result<()> {
-        store.barrier().await
-    }
-}
 
 impl Life<'_> {
     /// One of a few, so that names are used again.
@@ -147,9 +135,8 @@ impl Life<'_> {
     }
 
     async fn barrier(&self) -> bool {
-        let cores = self.node.cores();
-        for store in cores.routes().into_keys() {
-            if cores.call(store, Barrier).await.is_err() {
+        for (store, core) in self.node.cores().routes() {
+            if async { self.clients[core].owned(store)?.barrier().await }.await.is_err() {
                 return false;
             }
         }

@@ -12,10 +12,9 @@ mod start;
 mod traffic;
 
 use crate::model::Model;
-use crate::{Config, Coverage, Dice, Ending, Machine, Verbosity, Violation};
+use crate::{Check, Config, Dice, Ending, Machine, Outcome, Verbosity, panics};
 use std::cell::{Cell, RefCell};
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 use std::time::Duration;
 use varve_client::Client;
 use varve_cluster::Memory;
@@ -23,16 +22,6 @@ use varve_node::{Node, Report};
 
 /// Every wait in the node has a bound, and no step of a run adds up to this many of them.
 const STUCK_AFTER: Duration = Duration::from_secs(3 * 3600);
-
-type Check<T = ()> = Result<T, Violation>;
-
-#[derive(Debug)]
-pub struct Outcome {
-    pub violation: Option<Violation>,
-    /// Of every I/O, request and event, with its time.
-    pub trace_hash: u64,
-    pub coverage: Coverage,
-}
 
 struct World {
     config: Config,
@@ -72,23 +61,7 @@ enum Exit {
     Finished,
 }
 
-thread_local!(static PANIC: RefCell<Option<String>> = const { RefCell::new(None) });
-
-/// The runtime swallows a task's panic, which in a real node ends the process.
-fn watch_for_panics() {
-    static HOOK: Once = Once::new();
-    HOOK.call_once(|| {
-        let usual = std::panic::take_hook();
-        std::panic::set_hook(Box::new(move |panic| {
-            PANIC.with_borrow_mut(|first| _ = first.get_or_insert_with(|| panic.to_string()));
-            usual(panic);
-        }));
-    });
-    PANIC.take();
-}
-
 pub fn simulate(config: Config, verbosity: Verbosity) -> Outcome {
-    watch_for_panics();
     let world = World {
         dice: Dice::new(config.seed, 2),
         machine: Machine::new(config.seed, verbosity),
@@ -101,12 +74,10 @@ pub fn simulate(config: Config, verbosity: Verbosity) -> Outcome {
         last_name: Cell::new(0),
         config,
     };
-    let verdict = catch_unwind(AssertUnwindSafe(|| world.run()));
-    let violation = PANIC.take().or(verdict.ok().and_then(Result::err));
+    let violation = panics::catch(|| world.run()).err();
     world.machine.count("disk I/Os", world.machine.ios());
     world.machine.count("simulated seconds", world.machine.now().as_secs());
-    let (trace_hash, coverage) = world.machine.trace();
-    Outcome { violation, trace_hash, coverage }
+    world.machine.trace().outcome(violation)
 }
 
 async fn in_time<T>(what: &str, step: impl Future<Output = Check<T>>) -> Check<T> {
@@ -119,7 +90,7 @@ impl World {
         for _ in 0..self.config.drives {
             self.plug_new_disk();
         }
-        while PANIC.with_borrow(Option::is_none) {
+        while !panics::seen() {
             let ending = self.dice.one_of(&[Ending::Kill, Ending::PowerCut, Ending::PowerCut]);
             match self.machine.run(ending, self.live()).transpose()? {
                 Some(Exit::Finished) => break,

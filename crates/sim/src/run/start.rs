@@ -40,6 +40,7 @@ impl World {
         let setup = Setup {
             platform: Arc::new(self.machine.clone()),
             state: self.state.borrow().clone(),
+            membership: None,
             drives: given.map(|path| DriveSpec { path, wipe: true, ..DriveSpec::default() }).collect(),
             fallback_drive: "/fallback".into(),
             cores: self.config.cores,
@@ -65,7 +66,7 @@ impl World {
     async fn create_pool(&self, node: &Node) -> Check {
         let (name, copies) = (self.pool().to_owned(), self.config.copies as u32);
         match node
-            .create_pool(PoolSpec { name, copies, min: None, failure_domain: FailureDomain::Drive })
+            .create_pool(PoolSpec { name, copies, min: None, failure_domain: Some(FailureDomain::Drive) })
             .await
         {
             Err(error) if error.kind != ErrorKind::Conflict => {

@@ -9,7 +9,9 @@ use varve_cluster::{
 use varve_drive::{Drive, Label, PieceId};
 use varve_io::sabotage::Fault;
 use varve_io::{Buffer, Result};
-use varve_pool::{Copies, Shelf};
+use varve_node::FIRST_NODE;
+use varve_pool::{Copies, Reach, Shelf};
+use varve_rpc::Links;
 use varve_sim::{Ending, Machine, Verbosity, ensure};
 use varve_store::{Action, Dataset, DatasetId, Key, Moment, Opening, Resources, Store, Transaction, Tuning};
 
@@ -28,13 +30,17 @@ struct Shared {
 
 impl Shared {
     async fn new(machine: &Machine) -> Result<Self> {
-        let (shelf, records) = (Arc::new(Shelf::default()), Records(Arc::new(Memory::default())));
+        let (shelf, records) = (Arc::new(Shelf::new(FIRST_NODE)), Records(Arc::new(Memory::default())));
         for id in 1..=2 {
             let drive =
                 Drive::format(machine.open(machine.new_disk(DISK_BYTES, 512))?, label(id)).await.unwrap();
             shelf.update(|inventory| {
                 let size_bytes = drive.label().capacity_bytes();
-                inventory.map.drives.push(DriveRecord { id, size_bytes, ..DriveRecord::default() });
+                Arc::make_mut(&mut inventory.map).drives.push(DriveRecord {
+                    id,
+                    size_bytes,
+                    ..DriveRecord::default()
+                });
                 inventory.drives.insert(DriveId(id), drive);
             });
         }
@@ -48,8 +54,13 @@ impl Shared {
         let pool = PoolRecord { id: 1, copies: 2, min: 1, groups: 64, ..PoolRecord::default() };
         Store::open(Opening {
             records: self.records.clone(),
-            pool: Rc::new(Copies::new(self.shelf.clone(), pool, StoreId(1))),
+            pool: Rc::new(Copies::new(
+                Reach { shelf: self.shelf.clone(), links: Links::new(None, self.shelf.clone()), core: 0 },
+                pool,
+                StoreId(1),
+            )),
             lease,
+            core: 0,
             resources: Rc::new(Resources::new(1 << 20, 1 << 20, Tuning::default())),
         })
         .await

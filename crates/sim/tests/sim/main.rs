@@ -1,5 +1,8 @@
 //! Seeds, the safety rules each broken on purpose, and scripted faults.
 
+mod cluster_rules;
+mod cluster_scenarios;
+mod fleet;
 mod layers;
 mod regressions;
 mod rules;

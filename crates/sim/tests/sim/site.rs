@@ -15,7 +15,7 @@ pub const BLOCK: usize = 4096;
 pub const CACHE_BYTES: u64 = 64 << 10;
 pub const FOR_EVER: Duration = Duration::from_secs(1 << 20);
 
-pub type Check<T = ()> = Result<T, Violation>;
+pub use varve_sim::Check;
 
 pub fn text(error: Error) -> Violation {
     error.message
@@ -68,8 +68,13 @@ impl Site {
             let node = site.start((0..drives).map(spec).collect()).await?;
             let pool = (copies as usize != drives.min(3)).then_some("own");
             if let Some(name) = pool.map(str::to_owned) {
-                node.create_pool(PoolSpec { name, copies, min: None, failure_domain: FailureDomain::Drive })
-                    .await?;
+                node.create_pool(PoolSpec {
+                    name,
+                    copies,
+                    min: None,
+                    failure_domain: Some(FailureDomain::Drive),
+                })
+                .await?;
             }
             node.create_volume("v", 1 << 30, pool, None).await?;
             node.stop().await;
@@ -83,6 +88,7 @@ impl Site {
         let setup = Setup {
             platform: Arc::new(self.machine.clone()),
             state: self.state.borrow().clone(),
+            membership: None,
             drives,
             fallback_drive: "/fallback".into(),
             cores: 1,

@@ -1,0 +1,177 @@
+//! Looks for an order of one block's reads and writes that explains every read.
+//!
+//! The search is exhaustive, and quick because stamps are unique: a value that has been overwritten
+//! never returns, unless it is zero.
+
+use crate::model::Tick;
+use crate::model::grain::{GRAINS_PER_BLOCK, Stamp};
+use std::collections::BTreeSet;
+use std::fmt;
+use std::ops::Range;
+
+pub const NEVER: Tick = Tick::MAX;
+
+type Value = [Stamp; GRAINS_PER_BLOCK];
+
+/// A read or a write of one block.
+#[derive(Clone)]
+pub struct Step {
+    pub during: Range<Tick>,
+    /// What it wrote or saw, in the grains that it covers.
+    pub grains: [Option<Stamp>; GRAINS_PER_BLOCK],
+    /// The client, if it is a write.
+    pub writer: Option<usize>,
+    /// It is known to have taken effect.
+    pub certain: bool,
+    /// It comes before each write that its client began after this.
+    pub fenced: Tick,
+}
+
+impl Step {
+    pub fn during(during: Range<Tick>, certain: bool) -> Self {
+        Self { during, grains: [None; GRAINS_PER_BLOCK], writer: None, certain, fenced: NEVER }
+    }
+
+    pub fn is_barred_by(&self, other: &Self) -> bool {
+        other.writer == self.writer && other.during.start > self.fenced
+    }
+
+    fn sees(&self, grain: usize, stamp: Stamp) -> bool {
+        self.writer.is_none() && self.grains[grain] == Some(stamp)
+    }
+
+    fn applied_to(&self, value: Value) -> Value {
+        std::array::from_fn(|grain| self.grains[grain].unwrap_or(value[grain]))
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let grains = self.grains.map(|stamp| stamp.map_or("-".to_owned(), |stamp| stamp.0.to_string()));
+        let end = if self.during.end == NEVER { String::new() } else { self.during.end.to_string() };
+        let what = self.writer.map_or("a read sees".to_owned(), |client| format!("client {client} writes"));
+        let doubt = match (self.certain, self.fenced) {
+            (true, _) => String::new(),
+            (false, NEVER) => ", in doubt".to_owned(),
+            (false, fenced) => format!(", in doubt, fenced at {fenced}"),
+        };
+        write!(out, "#{}..{end} {what} {}{doubt}", self.during.start, grains.join(" "))
+    }
+}
+
+struct Search<'a> {
+    steps: &'a [Step],
+    tried: BTreeSet<(Vec<bool>, Value)>,
+    /// The latest step that was due and could not be placed.
+    stuck: usize,
+}
+
+/// `steps` are in the order in which they began. Fails with the one that no order gets past.
+pub fn linearize(steps: &[Step]) -> Result<(), usize> {
+    let mut search = Search { steps, tried: BTreeSet::new(), stuck: 0 };
+    let mut placed = vec![false; steps.len()];
+    if search.extend(&mut placed, [Stamp::ZERO; GRAINS_PER_BLOCK]) { Ok(()) } else { Err(search.stuck) }
+}
+
+impl Search<'_> {
+    fn extend(&mut self, placed: &mut [bool], value: Value) -> bool {
+        let steps = self.steps;
+        // A read that may come next and fits is never better left for later.
+        let (due, open) = loop {
+            let waiting = (0..steps.len()).filter(|at| !placed[*at] && steps[*at].certain);
+            let Some(due) = waiting.min_by_key(|at| steps[*at].during.end) else { return true };
+            let open = steps.partition_point(|step| step.during.start < steps[due].during.end);
+            let fits = |at: &usize| {
+                !placed[*at] && steps[*at].writer.is_none() && steps[*at].applied_to(value) == value
+            };
+            match (0..open).find(fits) {
+                Some(read) => placed[read] = true,
+                None => break (due, open),
+            }
+        };
+        if !self.tried.insert((placed.to_vec(), value)) {
+            return false;
+        }
+        self.stuck = self.stuck.max(due);
+        let mut writes: Vec<_> = (0..open).filter(|at| self.may_write(placed, value, *at)).collect();
+        writes.sort_by_key(|at| steps[*at].during.end);
+        writes.into_iter().any(|write| {
+            let mut placed = placed.to_vec();
+            placed[write] = true;
+            self.extend(&mut placed, steps[write].applied_to(value))
+        })
+    }
+
+    fn may_write(&self, placed: &[bool], value: Value, at: usize) -> bool {
+        let write = &self.steps[at];
+        if placed[at] || write.writer.is_none() {
+            return false;
+        }
+        let among = |is_placed: bool| {
+            self.steps.iter().zip(placed).filter(move |(_, it)| **it == is_placed).map(|(step, _)| step)
+        };
+        let awaited = |grain, stamp| among(false).any(|step| step.sees(grain, stamp));
+        let covered =
+            || write.grains.iter().enumerate().filter_map(|(grain, stamp)| Some((grain, (*stamp)?)));
+        let too_late =
+            || among(true).any(|step| step.during.start > write.during.end || write.is_barred_by(step));
+        // A write in doubt that nobody sees may as well never land.
+        (write.certain || (covered().any(|(grain, stamp)| awaited(grain, stamp)) && !too_late()))
+            && covered().all(|(grain, _)| value[grain] == Stamp::ZERO || !awaited(grain, value[grain]))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Dice;
+
+    /// Tries every order of every choice of the writes in doubt.
+    fn by_brute_force(left: &[&Step], placed: &[&Step], value: Value) -> bool {
+        left.iter().all(|step| !step.certain)
+            || (0..left.len()).any(|at| {
+                let (step, rest) = (left[at], [&left[..at], &left[at + 1..]].concat());
+                placed
+                    .iter()
+                    .all(|earlier| earlier.during.start < step.during.end && !step.is_barred_by(earlier))
+                    && (step.writer.is_some() || step.applied_to(value) == value)
+                    && by_brute_force(&rest, &[placed, &[step]].concat(), step.applied_to(value))
+            })
+    }
+
+    fn random_steps(dice: &Dice) -> Vec<Step> {
+        let mut value = [Stamp::ZERO; GRAINS_PER_BLOCK];
+        let step = |at: u32| {
+            let (start, first) = (2 * Tick::from(at), dice.one_of(&[0, 0, 1, 2]));
+            let mut step = Step::during(start..start + dice.one_of(&[1, 1, 3, 7]), true);
+            let covered = first..dice.within(first + 1..=GRAINS_PER_BLOCK);
+            if dice.percent(50) {
+                let stale = dice.percent(30).then(|| Stamp(dice.below(at as usize + 2) as u32));
+                covered.for_each(|grain| step.grains[grain] = stale.or(Some(value[grain])));
+                return step;
+            }
+            step.grains[covered].fill(Some(Stamp(dice.one_of(&[0, at + 1, at + 1]))));
+            (step.writer, step.certain) = (Some(dice.below(2)), dice.percent(60));
+            if !step.certain {
+                step.fenced = dice.one_of(&[NEVER, step.during.end]);
+                step.during.end = dice.one_of(&[NEVER, step.during.end + 4]);
+            }
+            value = if dice.percent(80) { step.applied_to(value) } else { value };
+            step
+        };
+        (0..7).map(step).collect()
+    }
+
+    #[test]
+    fn the_search_agrees_with_brute_force() {
+        let mut verdicts = [0; 2];
+        for seed in 0..5000 {
+            let steps = random_steps(&Dice::new(seed, 0));
+            let expected =
+                by_brute_force(&steps.iter().collect::<Vec<_>>(), &[], [Stamp::ZERO; GRAINS_PER_BLOCK]);
+            assert_eq!(linearize(&steps).is_ok(), expected, "seed {seed}");
+            verdicts[usize::from(expected)] += 1;
+        }
+        assert!(verdicts.iter().all(|count| *count > 1000), "{verdicts:?}");
+    }
+}

@@ -7,6 +7,7 @@ import re
 import socket
 import subprocess
 import termios
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import nbd
@@ -159,6 +160,38 @@ def test_the_allow_list(node):
     assert node.json("volume", "allow", "v", "--none")["allow"] == []
     with pytest.raises(nbd.Error):
         node.connect("v")
+
+
+def test_parallel_edits_of_the_allow_list_all_count(node):
+    node.run("volume", "create", "v", "1G")
+    old, new = ([f"192.0.2.{last}/32" for last in range(start, start + 12)] for start in (1, 101))
+    node.run("volume", "allow", "v", *old)
+    edits = [("--add", network) for network in new] + [("--remove", network) for network in old]
+    with ThreadPoolExecutor(len(edits)) as pool:
+        list(pool.map(lambda edit: node.run("volume", "allow", "v", *edit), edits))
+    assert sorted(node.json("volume", "allow", "v")["allow"]) == new
+    assert "Unix socket" in varve("volume", "allow", "--help").stdout
+
+
+def test_a_single_machine_is_a_list_of_one_node(node):
+    [only] = node.json("node", "list")["nodes"]
+    assert only["up"] and only["name"] in node.run("node", "list").stdout
+    assert "varve up --cluster" in node.refuses("node", "token")
+    node.run("volume", "create", "v", "1G")
+    for verb in ["drain", "remove", "maintenance"]:
+        for name in [only["name"], "none", "99", *BAD_NAMES]:
+            assert "\x1b" not in node.refuses("node", verb, name)
+    for flags in [(), ("--node", "none"), ("--pool", "none"), ("--node", only["name"], "--pool", "default")]:
+        node.refuses("volume", "move", "v", *flags)
+    assert node.json("node", "list")["nodes"][0]["draining"] is False
+
+
+def test_the_grace_time_is_kept(node):
+    assert node.json("node", "grace") == {"grace_seconds": 60}
+    assert "10 minutes" in node.run("node", "grace", "10m").stdout
+    for time in ["0s", "10", "soon"]:
+        node.refuses("node", "grace", time)
+    assert node.restart().json("node", "grace") == {"grace_seconds": 600}
 
 
 def test_snapshots_rollback_and_clones(node):

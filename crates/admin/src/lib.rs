@@ -6,6 +6,7 @@
 mod error;
 mod guard;
 pub mod health;
+mod pace;
 mod routes;
 mod schedule;
 mod server;
@@ -14,5 +15,5 @@ pub mod wire;
 pub mod words;
 
 pub use schedule::scrub_on_schedule;
-pub use server::{Config, Server, VolumeUris};
+pub use server::{Config, JoinTokens, Server, VolumeUris};
 pub use token::Token;

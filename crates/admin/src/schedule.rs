@@ -1,16 +1,23 @@
 //! Starts scrubs when they are due.
 //!
 //! The time of the last finished scrub is kept by the node, so restarts neither skip nor repeat one.
+//! A scrub covers the whole cluster, so only the controller starts one.
 
 use std::time::{Duration, SystemTime};
 use varve_node::{Node, ScrubReport};
 
 /// Timers do not follow the wall clock or count a suspend, so the date is read at least this often.
 const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
+/// How often a node looks whether it has become the controller.
+const STANDBY_SLEEP: Duration = Duration::from_secs(5);
 
 /// Scrubs whenever the last scrub finished `every` ago. Never returns.
 pub async fn scrub_on_schedule(node: Node, every: Duration) {
     loop {
+        if !node.roster().controls {
+            tokio::time::sleep(STANDBY_SLEEP).await;
+            continue;
+        }
         let now_unix = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         let wait = match time_until_due(&node.report().await.scrub, every, now_unix) {
             Duration::ZERO => {

@@ -3,6 +3,7 @@
 use crate::guard::{self, Guard, MAX_OPERATIONS};
 use crate::routes::{self, Api};
 use crate::token::Token;
+use crate::wire::JoinToken;
 use axum::Router;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -21,18 +22,26 @@ const MAX_HEADER_BYTES: usize = 16 << 10;
 const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
 const ACCEPT_RETRY: Duration = Duration::from_millis(200);
 const STOP_GRACE: Duration = Duration::from_secs(5);
+/// How long a node that has left its cluster answers on, so that whoever waits for that learns of it.
+const LINGER: Duration = Duration::from_secs(2);
 
 /// Gives the URIs of `VOLUME` or `VOLUME@SNAPSHOT`. Only the binary knows which gateways run.
 pub type VolumeUris = Box<dyn Fn(&str) -> Vec<String> + Send + Sync>;
 
+/// Makes a token with which a machine can join the cluster for so long.
+pub type JoinTokens = Box<dyn Fn(Duration) -> Result<JoinToken, varve_node::Error> + Send + Sync>;
+
 pub struct Config {
     pub token: Token,
     pub volume_uris: VolumeUris,
+    /// `None` on a single machine.
+    pub join_tokens: Option<JoinTokens>,
     /// Reported in the status; [`crate::scrub_on_schedule`] keeps to it.
     pub scrub_every: Option<Duration>,
 }
 
 pub struct Server {
+    node: Node,
     acceptor: JoinHandle<()>,
     operations: Arc<Semaphore>,
 }
@@ -41,15 +50,19 @@ impl Server {
     /// Serves on the current tokio runtime.
     pub fn start(listener: TcpListener, node: Node, config: Config) -> Server {
         let operations = Arc::new(Semaphore::new(MAX_OPERATIONS as usize));
-        let guard = Guard { token: config.token, operations: operations.clone() };
-        let router = routes::router(Api::new(node, config.volume_uris, config.scrub_every))
+        let guard = Guard { token: config.token.clone(), operations: operations.clone() };
+        let router = routes::router(Api::new(node.clone(), config))
             .layer(axum::middleware::from_fn_with_state(guard, guard::admit));
-        Server { acceptor: tokio::spawn(accept(listener, router)), operations }
+        Server { node, acceptor: tokio::spawn(accept(listener, router)), operations }
     }
 
     /// Takes no more requests, and gives those in hand a few seconds to end. One that takes longer,
     /// such as zeroing a drive, is left as a crash would leave it, which the node is built to bear.
     pub async fn stop(self) {
+        let roster = self.node.roster();
+        if roster.nodes.iter().all(|(node, _)| node.id != roster.this.0) {
+            tokio::time::sleep(LINGER).await;
+        }
         let idle = tokio::time::timeout(STOP_GRACE, self.operations.acquire_many(MAX_OPERATIONS)).await;
         if idle.is_err() {
             tracing::warn!("stopping with admin requests unfinished");

@@ -5,9 +5,11 @@
 
 use crate::health::Health;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use varve_node::{
-    DriveClass, DriveReport, DriveSpec, FailureDomain, PoolReport, Report, SnapshotInfo, VolumeInfo,
+    DriveClass, DriveReport, DriveSpec, FailureDomain, NodeReport, PoolReport, QuorumReport, Report,
+    SnapshotInfo, VolumeInfo,
 };
 
 pub const PREFIX: &str = "/api/v1";
@@ -28,10 +30,24 @@ pub struct FailureDetail {
 pub struct Status {
     pub version: String,
     pub health: Health,
+    /// All data is fully protected, and the cluster state is in good order.
+    pub sound: bool,
+    /// `None` while no data is being repaired or moved.
+    pub repair: Option<Repair>,
     /// `None` when scheduled scrubs are off.
     pub scrub_every_seconds: Option<u64>,
     #[serde(flatten)]
     pub report: Report,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Repair {
+    pub remaining_bytes: u64,
+    /// How far back the reports go that the pace is judged from.
+    pub watched_seconds: u64,
+    /// Both are `None` until progress has been seen.
+    pub bytes_per_second: Option<u64>,
+    pub seconds_left: Option<u64>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -94,6 +110,34 @@ pub struct Allow {
     pub allow: Vec<String>,
 }
 
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct EditAllow {
+    pub add: Vec<String>,
+    pub remove: Vec<String>,
+}
+
+/// Takes exactly one of its fields.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Move {
+    pub node: Option<String>,
+    pub pool: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Moves {
+    pub moves: Vec<Moving>,
+}
+
+/// A volume on its way to another pool.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Moving {
+    pub volume: String,
+    pub done_bytes: u64,
+    pub total_bytes: u64,
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Rollback {
@@ -120,6 +164,9 @@ pub struct Drives {
     pub drives: Vec<DriveReport>,
     /// Drives on their way in. A new file is zeroed first, which takes a while.
     pub preparing: Vec<Preparing>,
+    /// The node that answers.
+    pub node: u32,
+    pub node_names: BTreeMap<u32, String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -157,4 +204,44 @@ pub struct Drain {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ScrubStarted {
     pub run: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Nodes {
+    pub nodes: Vec<NodeReport>,
+    /// The node that answers.
+    pub node: u32,
+    pub quorum: Option<QuorumReport>,
+    pub state_trouble: Option<String>,
+    pub grace_seconds: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct NodeDrain {
+    pub node: String,
+    pub draining: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Maintenance {
+    pub node: String,
+    pub maintenance: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Grace {
+    pub grace_seconds: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NewJoinToken {
+    pub valid_seconds: Option<u64>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct JoinToken {
+    pub token: String,
+    pub expires_unix: u64,
 }

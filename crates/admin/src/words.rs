@@ -22,6 +22,38 @@ pub fn count(number: impl Into<u64>, noun: impl std::fmt::Display) -> String {
     }
 }
 
+/// Exactly, in the largest unit that allows it: `90 seconds`, `7 days`.
+pub fn interval(seconds: u64) -> String {
+    let (unit_seconds, unit) = [(86_400, "day"), (3600, "hour"), (60, "minute")]
+        .into_iter()
+        .find(|(unit_seconds, _)| seconds > 0 && seconds.is_multiple_of(*unit_seconds))
+        .unwrap_or((1, "second"));
+    count(seconds / unit_seconds, unit)
+}
+
+/// Rounded up, as befits an estimate: `3 minutes`.
+pub fn roughly(seconds: u64) -> String {
+    let (unit_seconds, unit) = [(86_400, "day"), (3600, "hour"), (60, "minute")]
+        .into_iter()
+        .find(|(unit_seconds, _)| seconds >= 2 * unit_seconds)
+        .unwrap_or((1, "second"));
+    count(seconds.div_ceil(unit_seconds), unit)
+}
+
+/// `a`, `a and b`, `a, b and c`. A long list is cut short: `a, b, ... and 20 more`.
+pub fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
+    const MOST: usize = 8;
+    let mut items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    if items.len() > MOST {
+        let more = items.split_off(MOST - 1).len();
+        items.push(format!("{more} more"));
+    }
+    match items.split_last() {
+        Some((last, others @ [_, ..])) => format!("{} and {last}", others.join(", ")),
+        _ => items.concat(),
+    }
+}
+
 /// `2026-03-01 14:05 UTC`.
 pub fn date(unix_seconds: u64) -> String {
     // Years counted from 1 March end in their leap day, and repeat every 400.
@@ -56,6 +88,18 @@ mod tests {
             [count(1u32, "copy"), count(2u32, "copy"), count(7u32, "day")],
             ["1 copy", "2 copies", "7 days"]
         );
+    }
+
+    #[test]
+    fn intervals_are_exact_and_estimates_are_not() {
+        assert_eq!([0, 90, 60, 604_800].map(interval), ["0 seconds", "90 seconds", "1 minute", "7 days"]);
+        assert_eq!([119, 121, 7200].map(roughly), ["119 seconds", "3 minutes", "2 hours"]);
+    }
+
+    #[test]
+    fn a_list_reads_as_a_phrase() {
+        let lists = [1, 2, 3, 9].map(|last| list(1..=last));
+        assert_eq!(lists, ["1", "1 and 2", "1, 2 and 3", "1, 2, 3, 4, 5, 6, 7 and 2 more"]);
     }
 
     #[test]

@@ -91,6 +91,10 @@ impl Device for Volume {
     fn fence(&self) {
         Volume::fence(self);
     }
+
+    fn has_ended(&self) -> bool {
+        Volume::has_ended(self)
+    }
 }
 
 impl From<Error> for Failure {

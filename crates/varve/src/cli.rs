@@ -1,10 +1,10 @@
 //! The top of the command line. Each command declares its own arguments in `commands`.
 
-use crate::commands::{drive, pool, recover, scrub, snapshot, up, volume};
+use crate::commands::{drive, node, pool, recover, scrub, snapshot, up, volume};
 use clap::{Parser, Subcommand};
 use std::path::PathBuf;
 
-/// Varve keeps thin, replicated, checksummed volumes on a machine's drives and serves them over NBD.
+/// Varve keeps thin, replicated, checksummed volumes on the drives of one machine or many, and serves them over NBD.
 #[derive(Parser)]
 #[command(
     version,
@@ -30,7 +30,7 @@ pub struct Cli {
 pub enum Command {
     /// Run a node in the foreground
     Up(Box<up::Up>),
-    /// Say what is wrong and what to do; exit 0 only while all data is fully protected
+    /// Say what is wrong and what to do; exit 0 only while all data is fully protected and etcd has all its voters
     #[command(after_help = "Examples:\n  varve status\n  varve status --json")]
     Status,
     /// Manage pools, which say how many copies their volumes keep
@@ -47,6 +47,9 @@ pub enum Command {
     /// Manage drives
     #[command(subcommand)]
     Drive(drive::Command),
+    /// Manage the nodes of a cluster
+    #[command(subcommand)]
+    Node(node::Command),
     /// Check every copy of all data, and repair what is damaged
     Scrub(scrub::Scrub),
     /// Rebuild a lost node directory from the drives

@@ -89,6 +89,10 @@ impl Client {
         self.send(Method::PUT, route, serde_json::to_vec(body).context("cannot write the request")?).await
     }
 
+    pub async fn patch<T: DeserializeOwned>(&mut self, route: &str, body: &impl Serialize) -> Result<T> {
+        self.send(Method::PATCH, route, serde_json::to_vec(body).context("cannot write the request")?).await
+    }
+
     pub async fn delete<T: DeserializeOwned>(&mut self, route: &str) -> Result<T> {
         self.send(Method::DELETE, route, Vec::new()).await
     }

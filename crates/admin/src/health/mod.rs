@@ -1,14 +1,17 @@
 //! Turns a node's report into plain words: what is wrong, and what to do about it.
 //!
-//! Invariant: a report that is not `protected` always yields a problem, so that `varve status` never
+//! Invariant: a report that is not sound always yields a problem, so that `varve status` never
 //! fails without saying why. Advice names drives by id, as a path may need quoting or be reused.
 
 use crate::words::{bytes, count};
 use serde::{Deserialize, Serialize};
-use varve_node::{DriveReport, DriveState, PoolReport, Report};
+use varve_node::{DriveReport, DriveState, FailureDomain, PoolReport, Report};
 
+mod cluster;
 #[cfg(test)]
 mod tests;
+
+pub use cluster::voters_line;
 
 /// A pool is nearly full when less than this share of it can still be written.
 const NEARLY_FULL_PERCENT: u64 = 10;
@@ -40,18 +43,27 @@ pub enum Severity {
     Notice,
 }
 
+/// What `varve status` exits 0 for: all data is fully protected, and the cluster state can be read
+/// and written, with all the voters that it should have.
+pub fn is_sound(report: &Report) -> bool {
+    report.protected && report.state_trouble.is_none() && report.quorum.as_ref().is_none_or(cluster::is_whole)
+}
+
 pub fn assess(report: &Report) -> Health {
-    let mut found = Findings::default();
+    let mut found = Findings { report, problems: Vec::new() };
+    found.check_state();
+    report.nodes.iter().for_each(|node| found.check_member(node));
     report.drives.iter().for_each(|drive| found.check_drive(drive));
     for pool in &report.pools {
         found.check_data(pool);
         found.check_room(pool);
     }
     found.check_node(report);
-    let mut problems = found.0;
+    let mut problems = found.problems;
     problems.sort_by_key(|problem| problem.severity);
 
     let summary = match (problems.first().map(|problem| problem.severity), report.protected) {
+        _ if cluster::is_lost(report) => "Failing: this node has no quorum, so its clients wait.",
         (Some(Severity::Critical), true) => "Failing: all data is fully protected, but some writes fail.",
         (Some(Severity::Critical), false) => "Failing: some reads or writes fail.",
         (_, false) => "Degraded: some data has fewer copies than it should.",
@@ -59,6 +71,10 @@ pub fn assess(report: &Report) -> Health {
         (Some(Severity::Notice) | None, true) => "Healthy: all data is fully protected.",
     };
     Health { summary: summary.to_owned(), problems }
+}
+
+pub(crate) fn works(drive: &DriveReport) -> bool {
+    matches!(drive.state, DriveState::Up | DriveState::Draining)
 }
 
 /// `keeps 3 copies and survives 2 drive failures`.
@@ -75,12 +91,14 @@ pub fn protection(pool: &PoolReport) -> String {
     }
 }
 
-#[derive(Default)]
-struct Findings(Vec<Problem>);
+struct Findings<'a> {
+    report: &'a Report,
+    problems: Vec<Problem>,
+}
 
-impl Findings {
+impl Findings<'_> {
     fn add(&mut self, severity: Severity, code: &str, message: impl Into<String>, advice: impl Into<String>) {
-        self.0.push(Problem {
+        self.problems.push(Problem {
             code: code.to_owned(),
             severity,
             message: message.into(),
@@ -90,19 +108,20 @@ impl Findings {
 
     fn check_drive(&mut self, drive: &DriveReport) {
         let id = drive.id;
-        let name = format!("Drive {id} ({})", drive.path.display());
-        let replace = format!("replace it with `varve drive replace {id} NEW_PATH`");
+        let there = self.on_node(drive.node);
+        let name = format!("Drive {id} ({}{there})", drive.path.display());
+        let replace = format!("replace it with `varve drive replace {id} NEW_PATH`{there}");
         let (code, what, remedy) = match drive.state {
             DriveState::Missing => (
                 "drive_missing",
                 "is missing",
-                format!("Reconnect it and run `varve drive add PATH`, or {replace}."),
+                format!("Reconnect it and run `varve drive add PATH`{there}, or {replace}."),
             ),
             DriveState::Failed => (
                 "drive_failed",
                 "has failed",
                 format!(
-                    "If the cause is mended, take it back with `varve drive add PATH`; otherwise {replace}."
+                    "If the cause is mended, take it back with `varve drive add PATH`{there}; otherwise {replace}."
                 ),
             ),
             DriveState::Stalled => (
@@ -110,6 +129,20 @@ impl Findings {
                 "has stopped answering",
                 format!("Check its cable, its controller and the kernel log; if it stays silent, {replace}."),
             ),
+            // What is said of its node covers it.
+            DriveState::Unreachable if self.node(drive.node).is_some_and(|node| !node.up) => return,
+            DriveState::Unreachable => (
+                "drive_unreachable",
+                "cannot be reached",
+                "If this lasts, check the network between the nodes, and read that node's log.".to_owned(),
+            ),
+            DriveState::Up | DriveState::Draining if drive.slow => {
+                let message = format!("{name} is much slower than the others, and is passed over.");
+                let advice =
+                    format!("See what else loads it, and read the kernel log; if it stays slow, {replace}.");
+                return self.add(Severity::Warning, "drive_slow", message, advice);
+            }
+            DriveState::Draining if self.node(drive.node).is_some_and(|node| node.draining) => return,
             DriveState::Draining => {
                 let message = format!("{name} is being emptied, with {} to go.", bytes(drive.held_bytes));
                 let advice =
@@ -141,9 +174,15 @@ impl Findings {
 
     fn check_data(&mut self, pool: &PoolReport) {
         let name = &pool.name;
-        let bring_back = "Reconnect the drives that are down and run `varve drive add PATH` for each. \
-                          Do not wipe or remove them: they may hold the only copy.";
-        for reason in &pool.offline {
+        let bring_back = if self.has_node_down() {
+            "Start the nodes that are down, or mend the network to them. \
+             Do not remove them or wipe their drives: they may hold the only copy."
+        } else {
+            "Reconnect the drives that are down and run `varve drive add PATH` for each. \
+             Do not wipe or remove them: they may hold the only copy."
+        };
+        // Without a quorum every store is offline, for a reason that has been given.
+        for reason in pool.offline.iter().filter(|_| !cluster::is_lost(self.report)) {
             let message = format!("Volumes in pool {name} are offline: {reason}.");
             self.add(Severity::Critical, "pool_offline", message, bring_back);
         }
@@ -161,12 +200,15 @@ impl Findings {
             self.add(Severity::Critical, "data_lost", message, advice);
         }
         if pool.stuck_bytes > 0 {
-            let lack = if pool.domains_up < pool.copies { "a working drive" } else { "space" };
+            let short = pool.domains_up < pool.copies;
+            let lack = if short { format!("a working {}", pool.failure_domain) } else { "space".to_owned() };
             let amount = bytes(pool.stuck_bytes);
             let message = format!(
                 "{amount} in pool {name} has too few copies, and cannot be repaired for want of {lack}."
             );
-            let advice = "Add a drive with `varve drive add PATH`. Repair then goes on by itself.";
+            let remedy =
+                if short { self.more_domains(pool) } else { "Add a drive with `varve drive add PATH`." };
+            let advice = format!("{remedy} Repair then goes on by itself.");
             self.add(Severity::Warning, "repair_stuck", message, advice);
         }
         if pool.degraded_bytes > pool.stuck_bytes {
@@ -183,10 +225,25 @@ impl Findings {
         }
     }
 
+    fn more_domains(&self, pool: &PoolReport) -> &'static str {
+        match pool.failure_domain {
+            _ if self.has_node_down() => {
+                "Start the nodes that are down, or join new ones; `varve node token` says how."
+            }
+            FailureDomain::Drive => {
+                "Bring back a drive that is down, or add a new one, with `varve drive add PATH`."
+            }
+            FailureDomain::Host => {
+                "Give each node a working drive, or join another node; `varve node token` says how."
+            }
+            FailureDomain::Rack => "Give each rack a working drive, or join a node in another rack.",
+        }
+    }
+
     fn check_room(&mut self, pool: &PoolReport) {
         let name = &pool.name;
         let working = count(pool.domains_up, format!("working {}", pool.failure_domain));
-        let more_drives = "Bring back a drive that is down, or add a new one, with `varve drive add PATH`.";
+        let more_drives = self.more_domains(pool);
         if pool.domains_up < pool.min {
             let message = format!("Pool {name} takes no writes: it has {working} and needs {}.", pool.min);
             self.add(Severity::Critical, "pool_below_minimum", message, more_drives);
@@ -215,7 +272,12 @@ impl Findings {
 
     fn check_node(&mut self, report: &Report) {
         for stray in &report.strays {
-            let message = format!("{} is not in use: {}.", stray.path.display(), stray.reason);
+            let message = format!(
+                "{}{} is not in use: {}.",
+                stray.path.display(),
+                self.on_node(stray.node),
+                stray.reason
+            );
             let advice = "If it is a new drive, take it in with `varve drive add PATH` or \
                           `varve drive replace OLD_ID PATH`. Add `,wipe` to the path only if its contents may go.";
             self.add(Severity::Warning, "stray_path", message, advice);
@@ -233,7 +295,7 @@ impl Findings {
             let advice = "Allow io_uring in the container's seccomp profile or in kernel.io_uring_disabled.";
             self.add(Severity::Notice, "no_io_uring", message, advice);
         }
-        if !report.protected && self.0.iter().all(|problem| problem.severity == Severity::Notice) {
+        if !report.protected && self.problems.iter().all(|problem| problem.severity == Severity::Notice) {
             let message = "The node cannot yet vouch for every copy of its data.";
             let advice = "Run `varve status` again in a moment; if this stays, read the node's log.";
             self.add(Severity::Warning, "unprotected", message, advice);

@@ -3,39 +3,17 @@ use crate::error::ApiError;
 use crate::wire;
 use axum::Json;
 use axum::extract::{Path, State};
-use axum::http::StatusCode;
-use std::collections::BTreeMap;
-use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, PoisonError};
-use varve_node::{DriveReport, Progress};
-
-/// The drives being added now, by path, so that a second request can follow their progress.
-#[derive(Default)]
-pub struct Preparations(Mutex<BTreeMap<PathBuf, Progress>>);
-
-impl Preparations {
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<PathBuf, Progress>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn begin(&self, path: &std::path::Path) -> Result<Progress, ApiError> {
-        let mut running = self.lock();
-        if running.contains_key(path) {
-            let message = format!("{} is already being added; wait for that to end", path.display());
-            return Err(ApiError::new(StatusCode::CONFLICT, "conflict", message));
-        }
-        Ok(running.entry(path.to_owned()).or_default().clone())
-    }
-}
+use varve_node::DriveReport;
 
 pub async fn list(State(api): Shared) -> Json<wire::Drives> {
-    let drives = api.node.report().await.drives;
-    let describe = |(path, progress): (&PathBuf, &Progress)| {
-        let (done_bytes, total_bytes) = progress.get();
-        wire::Preparing { path: path.clone(), done_bytes, total_bytes }
-    };
-    let preparing = api.preparing.lock().iter().map(describe).collect();
-    Json(wire::Drives { drives, preparing })
+    let report = api.node.report().await;
+    let preparing = api.preparing.list(|path, (done_bytes, total_bytes)| wire::Preparing {
+        path,
+        done_bytes,
+        total_bytes,
+    });
+    let node_names = report.nodes.into_iter().map(|node| (node.id, node.name)).collect();
+    Json(wire::Drives { drives: report.drives, preparing, node: report.node, node_names })
 }
 
 pub async fn show(State(api): Shared, Path(id): Path<u32>) -> Answer<DriveReport> {
@@ -69,12 +47,12 @@ async fn take_in(api: &Api, new: wire::NewDrive, replacing: Option<u32>) -> Crea
     if !path.is_absolute() {
         return Err(ApiError::invalid(format!("{path:?} is not an absolute path")));
     }
-    let progress = api.preparing.begin(&path)?;
+    let progress = api.preparing.begin(&path, format!("{} is already being added", path.display()))?;
     let id = match replacing {
         Some(old) => api.node.replace_drive(old, new.into(), progress).await,
         None => api.node.add_drive(new.into(), progress).await,
     };
-    api.preparing.lock().remove(&path);
+    api.preparing.end(&path);
     created(find(api, id?).await?)
 }
 

@@ -1,31 +1,41 @@
 //! The routes of `/api/v1`. They are a promise: one may be added, but none changed or removed.
 
 mod drives;
+mod nodes;
 mod pools;
 mod snapshots;
+mod underway;
 mod volumes;
 
 use crate::error::ApiError;
-use crate::server::VolumeUris;
+use crate::pace::{self, Pace};
+use crate::server::{Config, JoinTokens, VolumeUris};
 use crate::{health, wire};
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::{delete, get, post, put};
 use axum::{Json, Router};
-use std::sync::Arc;
-use std::time::Duration;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+use underway::Underway;
 use varve_node::{Node, ScrubReport, VolumeInfo};
 
 pub(crate) struct Api {
     node: Node,
     volume_uris: VolumeUris,
     scrub_every: Option<Duration>,
-    preparing: drives::Preparations,
+    join_tokens: Option<JoinTokens>,
+    /// Drives being added, by path, and volumes changing pool, by name.
+    preparing: Underway<PathBuf>,
+    moving: Underway<String>,
+    pace: Mutex<Pace>,
 }
 
 impl Api {
-    pub fn new(node: Node, volume_uris: VolumeUris, scrub_every: Option<Duration>) -> Api {
-        Api { node, volume_uris, scrub_every, preparing: drives::Preparations::default() }
+    pub fn new(node: Node, Config { volume_uris, join_tokens, scrub_every, .. }: Config) -> Api {
+        let (preparing, moving, pace) = Default::default();
+        Api { node, volume_uris, scrub_every, join_tokens, preparing, moving, pace }
     }
 
     fn volume(&self, info: VolumeInfo) -> wire::Volume {
@@ -51,7 +61,9 @@ pub(crate) fn router(api: Api) -> Router {
         .route("/volumes/{name}", get(volumes::show).delete(volumes::delete))
         .route("/volumes/{name}/grow", post(volumes::grow))
         .route("/volumes/{name}/rename", post(volumes::rename))
-        .route("/volumes/{name}/allow", put(volumes::allow))
+        .route("/volumes/{name}/allow", put(volumes::allow).patch(volumes::edit_allow))
+        .route("/volumes/{name}/move", post(volumes::relocate))
+        .route("/moves", get(volumes::moves))
         // Every kind of dataset snapshots alike, and `NAME@SNAP` does not say which kind it names.
         .route("/snapshots", get(snapshots::list_all))
         .route("/datasets/{name}/snapshots", get(snapshots::list).post(snapshots::create))
@@ -61,15 +73,23 @@ pub(crate) fn router(api: Api) -> Router {
         .route("/drives", get(drives::list).post(drives::add))
         .route("/drives/{id}", get(drives::show))
         .route("/drives/{id}/drain", put(drives::drain).delete(drives::cancel_drain))
-        .route("/drives/{id}/replace", post(drives::replace));
+        .route("/drives/{id}/replace", post(drives::replace))
+        .route("/nodes", get(nodes::list))
+        .route("/nodes/{node}/drain", put(nodes::drain).delete(nodes::cancel_drain))
+        .route("/nodes/{node}/maintenance", put(nodes::begin_maintenance).delete(nodes::end_maintenance))
+        .route("/grace", put(nodes::set_grace))
+        .route("/join-tokens", post(nodes::make_token));
     Router::new().nest(wire::PREFIX, routes).with_state(Arc::new(api))
 }
 
 async fn status(State(api): Shared) -> Json<wire::Status> {
     let report = api.node.report().await;
+    let mut pace = api.pace.lock().unwrap_or_else(PoisonError::into_inner);
     Json(wire::Status {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         health: health::assess(&report),
+        sound: health::is_sound(&report),
+        repair: pace.observe(Instant::now(), pace::remaining_bytes(&report)),
         scrub_every_seconds: api.scrub_every.map(|every| every.as_secs()),
         report,
     })

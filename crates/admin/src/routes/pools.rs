@@ -3,7 +3,7 @@ use crate::error::ApiError;
 use crate::wire;
 use axum::Json;
 use axum::extract::{Path, State};
-use varve_node::{FailureDomain, PoolReport, PoolSpec};
+use varve_node::{PoolReport, PoolSpec};
 
 pub async fn list(State(api): Shared) -> Json<wire::Pools> {
     Json(wire::Pools { pools: api.node.report().await.pools })
@@ -18,7 +18,7 @@ pub async fn create(State(api): Shared, Json(new): Json<wire::NewPool>) -> Creat
         name: new.name.clone(),
         copies: parse_copies(&new.protect)?,
         min: new.min,
-        failure_domain: new.failure_domain.unwrap_or(FailureDomain::Drive),
+        failure_domain: new.failure_domain,
     };
     api.node.create_pool(spec).await?;
     created(find(&api, &new.name).await?)

@@ -1,4 +1,5 @@
 use super::{Answer, Created, Shared, created};
+use crate::error::ApiError;
 use crate::wire;
 use axum::Json;
 use axum::extract::{Path, Query, State};
@@ -47,6 +48,37 @@ pub async fn allow(
     Json(list): Json<wire::Allow>,
 ) -> Answer<wire::Volume> {
     Ok(Json(api.volume(api.node.set_allow(&name, &list.allow).await?)))
+}
+
+pub async fn edit_allow(
+    State(api): Shared,
+    Path(name): Path<String>,
+    Json(edit): Json<wire::EditAllow>,
+) -> Answer<wire::Volume> {
+    Ok(Json(api.volume(api.node.edit_allow(&name, &edit.add, &edit.remove).await?)))
+}
+
+pub async fn relocate(
+    State(api): Shared,
+    Path(name): Path<String>,
+    Json(to): Json<wire::Move>,
+) -> Answer<wire::Volume> {
+    let moved = match (to.node, to.pool) {
+        (Some(node), None) => api.node.move_volume_to_node(&name, &node).await,
+        (None, Some(pool)) => {
+            let progress = api.moving.begin(&name, format!("volume {name} is already being moved"))?;
+            let moved = api.node.move_volume_to_pool(&name, &pool, progress).await;
+            api.moving.end(&name);
+            moved
+        }
+        _ => return Err(ApiError::invalid("name either a node or a pool to move to")),
+    };
+    Ok(Json(api.volume(moved?)))
+}
+
+pub async fn moves(State(api): Shared) -> Json<wire::Moves> {
+    let describe = |volume, (done_bytes, total_bytes)| wire::Moving { volume, done_bytes, total_bytes };
+    Json(wire::Moves { moves: api.moving.list(describe) })
 }
 
 pub async fn delete(

@@ -1,25 +1,23 @@
 //! `varve drive`.
 
+use super::waiting;
 use crate::args::{self, drive::SYNTAX};
 use crate::client::Client;
 use crate::error::{Error, Result};
-use crate::output::{self, Bar, Output, POLL_INTERVAL};
+use crate::output::{self, Output};
+use std::collections::BTreeMap;
 use std::path::Path;
-use std::time::{Duration, Instant};
 use varve_admin::wire;
-use varve_admin::words::{bytes, count};
-use varve_node::{DriveReport, DriveSpec, DriveState, PoolReport};
-
-/// A wait ends when a drive has shed nothing for this long, and the node knows of a reason.
-const STUCK_AFTER: Duration = Duration::from_secs(20);
+use varve_admin::words::bytes;
+use varve_node::{DriveReport, DriveSpec, DriveState, Report};
 
 #[derive(clap::Subcommand)]
 #[command(after_help = "Examples:\n  varve drive list\n  varve drive replace 2 /dev/nvme4n1 --wait")]
 pub enum Command {
-    /// List drives
+    /// List the drives of all nodes
     #[command(after_help = "Examples:\n  varve drive list\n  varve drive list --json")]
     List,
-    /// Add a device or a file while serving, or take back a drive that was missing or failed
+    /// Add a device or a file to this node while serving, or take back a drive that was missing or failed
     #[command(after_help = "\
 Examples:
   varve drive add /dev/nvme4n1
@@ -44,7 +42,7 @@ Examples:
         #[arg(long, conflicts_with = "wait")]
         cancel: bool,
     },
-    /// Add a new drive and drain an old one, which may be working, failed or missing
+    /// Add a new drive to this node and drain an old one, which may be working, failed or missing
     #[command(after_help = "\
 Examples:
   varve drive replace 2 /dev/nvme4n1
@@ -71,22 +69,20 @@ impl Command {
     pub async fn run(self, mut client: Client, output: Output) -> Result<()> {
         let list: wire::Drives = client.get("/drives").await?;
         match self {
-            Command::List => output.show(&list, table(&list.drives)),
+            Command::List => output.show(&list, table(&list.drives, &list.node_names)),
             Command::Add { drive } => {
                 let drive = take_in(&mut client, "/drives", drive).await?;
                 output.show(&drive, [added(&drive)])
             }
             Command::Drain { drive, cancel: true, .. } => {
-                let id = find(&list.drives, &drive)?.id;
+                let id = find(&list, &drive)?.id;
                 let drain: wire::Drain = client.delete(&format!("/drives/{id}/drain")).await?;
                 output.show(&drain, [format!("Drive {id} stays in use.")])
             }
-            Command::Drain { drive, wait, .. } => {
-                drain(client, find(&list.drives, &drive)?, wait, output).await
-            }
-            Command::Remove { drive } => drain(client, find(&list.drives, &drive)?, true, output).await,
+            Command::Drain { drive, wait, .. } => drain(client, find(&list, &drive)?, wait, output).await,
+            Command::Remove { drive } => drain(client, find(&list, &drive)?, true, output).await,
             Command::Replace { old, new, wait } => {
-                let old = find(&list.drives, &old)?;
+                let old = find(&list, &old)?;
                 let new = take_in(&mut client, &format!("/drives/{}/replace", old.id), new).await?;
                 let news = follow_drain(&mut client, old, wait).await?;
                 output.show(&new, [added(&new), news])
@@ -95,28 +91,47 @@ impl Command {
     }
 }
 
-pub fn table(drives: &[DriveReport]) -> Vec<String> {
+/// Has a column for the node where there are several.
+pub fn table(drives: &[DriveReport], node_names: &BTreeMap<u32, String>) -> Vec<String> {
     let row = |drive: &DriveReport| {
-        let state = format!("{:?}", drive.state).to_lowercase();
+        let slow = drive.slow && drive.state == DriveState::Up;
+        let state = if slow { "slow".to_owned() } else { format!("{:?}", drive.state).to_lowercase() };
         let (used, size) = (bytes(drive.used_bytes), bytes(drive.size_bytes));
         [drive.id.to_string(), state, drive.class.to_string(), used, size, drive.path.display().to_string()]
     };
-    output::headed_table(["DRIVE", "STATE", "CLASS", "USED", "SIZE", "PATH"], drives.iter().map(row))
+    if node_names.len() < 2 {
+        return output::headed_table(
+            ["DRIVE", "STATE", "CLASS", "USED", "SIZE", "PATH"],
+            drives.iter().map(row),
+        );
+    }
+    let with_node = |drive: &DriveReport| {
+        let [id, state, class, used, size, path] = row(drive);
+        [id, node_names.get(&drive.node).cloned().unwrap_or_default(), state, class, used, size, path]
+    };
+    output::headed_table(
+        ["DRIVE", "NODE", "STATE", "CLASS", "USED", "SIZE", "PATH"],
+        drives.iter().map(with_node),
+    )
 }
 
 fn added(drive: &DriveReport) -> String {
     format!("Added {} as drive {}, {}.", drive.path.display(), drive.id, bytes(drive.size_bytes))
 }
 
-/// A number is an id. Anything else is a path, or a link to the same file.
-fn find<'a>(drives: &'a [DriveReport], name: &str) -> Result<&'a DriveReport> {
+/// A number is an id. Anything else is a path on the node that was asked, or a link to the same file.
+fn find<'a>(list: &'a wire::Drives, name: &str) -> Result<&'a DriveReport> {
     let real = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
     let named = |drive: &&DriveReport| match name.parse::<u32>() {
         Ok(id) => drive.id == id,
-        Err(_) => real(&drive.path) == real(Path::new(name)),
+        Err(_) => drive.node == list.node && real(&drive.path) == real(Path::new(name)),
     };
-    match drives.iter().filter(named).collect::<Vec<_>>()[..] {
+    match list.drives.iter().filter(named).collect::<Vec<_>>()[..] {
         [drive] => Ok(drive),
+        [] if list.node_names.len() > 1 && name.parse::<u32>().is_err() => {
+            let advice = "name a drive of another node by its id in `varve drive list`";
+            Err(Error::new("not_found", format!("this node has no drive {name:?}; {advice}")))
+        }
         [] => {
             Err(Error::new("not_found", format!("there is no drive {name:?}; `varve drive list` names them")))
         }
@@ -130,33 +145,16 @@ fn find<'a>(drives: &'a [DriveReport], name: &str) -> Result<&'a DriveReport> {
 async fn take_in(client: &mut Client, route: &str, spec: DriveSpec) -> Result<DriveReport> {
     let DriveSpec { path, size_bytes, class, wipe, sparse } = spec;
     let new = wire::NewDrive { path, size_bytes, class, wipe, sparse };
-    let mut watcher = client.another().await?;
-    let bar = Bar::new("Zeroing");
-    let watch = async {
-        while let Ok(list) = watcher.get::<wire::Drives>("/drives").await {
-            if let Some(work) = list.preparing.iter().find(|work| work.path == new.path) {
-                bar.set(work.done_bytes, work.total_bytes);
-            }
-            tokio::time::sleep(POLL_INTERVAL).await;
-        }
-        // Losing the bar is no reason to stop waiting for the drive.
-        std::future::pending().await
+    let progress = |list: wire::Drives| {
+        let work = list.preparing.into_iter().find(|work| work.path == new.path)?;
+        Some((work.done_bytes, work.total_bytes))
     };
-    tokio::select! {
-        result = client.post(route, &new) => result,
-        never = watch => never,
-    }
+    waiting::with_bar("Zeroing", client.another().await?, "/drives", progress, client.post(route, &new)).await
 }
 
 async fn drain(mut client: Client, drive: &DriveReport, wait: bool, output: Output) -> Result<()> {
-    let before: wire::Pools = client.get("/pools").await?;
-    let started: wire::Drain = client.put(&format!("/drives/{}/drain", drive.id), &()).await?;
-    for pool in client.get::<wire::Pools>("/pools").await?.pools {
-        if before.pools.iter().any(|old| old.name == pool.name && old.copies > pool.copies) {
-            let copies = count(pool.copies, "copy");
-            output::note(&format!("warning: pool {} keeps only {copies} until a drive is added", pool.name));
-        }
-    }
+    let started: wire::Drain =
+        waiting::start_drain(&mut client, &format!("/drives/{}/drain", drive.id)).await?;
     let news = follow_drain(&mut client, drive, wait).await?;
     output.show(&wire::Drain { draining: !wait, ..started }, [news])
 }
@@ -167,29 +165,10 @@ async fn follow_drain(client: &mut Client, drive: &DriveReport, wait: bool) -> R
     if !wait {
         return Ok(format!("Draining drive {id} ({path}). It leaves `varve drive list` once it is empty."));
     }
-    let bar = Bar::new("Draining");
-    let (mut held_bytes, mut since) = (drive.held_bytes, Instant::now());
-    loop {
-        bar.set(drive.held_bytes.saturating_sub(held_bytes), drive.held_bytes);
-        let report = client.get::<wire::Status>("/status").await?.report;
-        let Some(now) = report.drives.iter().find(|other| other.id == id) else {
-            return Ok(format!("Drive {id} ({path}) is empty and has left the node."));
-        };
-        if now.state == DriveState::Up {
-            return Err(Error::new("conflict", format!("the drain of drive {id} was cancelled")));
-        }
-        if now.held_bytes != held_bytes {
-            (held_bytes, since) = (now.held_bytes, Instant::now());
-        }
-        if since.elapsed() > STUCK_AFTER && report.pools.iter().any(cannot_move_data) {
-            return Err(Error::unavailable(format!(
-                "the data on drive {id} cannot move now; `varve status` says why. The drain stays in force"
-            )));
-        }
-        tokio::time::sleep(POLL_INTERVAL).await;
-    }
-}
-
-fn cannot_move_data(pool: &PoolReport) -> bool {
-    pool.full || pool.stuck_bytes > 0 || pool.unreachable_bytes > 0 || !pool.offline.is_empty()
+    let look = |report: &Report| {
+        let now = report.drives.iter().find(|other| other.id == id)?;
+        Some((now.held_bytes, now.state != DriveState::Up))
+    };
+    waiting::drained(client, &format!("drive {id}"), drive.held_bytes, look).await?;
+    Ok(format!("Drive {id} ({path}) is empty and has left the node."))
 }

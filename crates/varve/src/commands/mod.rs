@@ -1,6 +1,7 @@
 //! One module for each command: its arguments, its work, and what it prints.
 
 pub mod drive;
+pub mod node;
 pub mod pool;
 pub mod recover;
 pub mod scrub;
@@ -8,6 +9,7 @@ pub mod snapshot;
 mod status;
 pub mod up;
 pub mod volume;
+mod waiting;
 
 use crate::cli::Command;
 use crate::client::Client;
@@ -29,6 +31,7 @@ pub async fn run(command: Command, directory: &Directory, output: Output) -> Res
         Command::Snapshot(command) => command.run(connect.await?, output).await?,
         Command::Clone(clone) => clone.run(connect.await?, output).await?,
         Command::Drive(command) => command.run(connect.await?, output).await?,
+        Command::Node(command) => command.run(connect.await?, output).await?,
         Command::Status => return status::run(connect.await?, output).await,
         Command::Scrub(scrub) => return scrub.run(connect.await?, output).await,
     }

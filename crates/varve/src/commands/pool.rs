@@ -12,11 +12,12 @@ use varve_node::{FailureDomain, PoolReport};
 #[derive(clap::Subcommand)]
 #[command(after_help = "Examples:\n  varve pool create pairs --protect copies:2\n  varve pool list")]
 pub enum Command {
-    /// Create a pool over the node's drives
+    /// Create a pool over the drives of all nodes
     #[command(after_help = "\
 Examples:
   varve pool create pairs --protect copies:2
-  varve pool create strict --protect copies:3 --min 3")]
+  varve pool create strict --protect copies:3 --min 3
+  varve pool create wide --protect copies:3 --failure-domain rack")]
     Create {
         #[arg(value_parser = args::name)]
         name: String,
@@ -26,7 +27,7 @@ Examples:
         /// Stop writes when fewer copies than this can be made [default: one fewer than all, at least 1]
         #[arg(long, value_name = "COPIES")]
         min: Option<u32>,
-        /// What no two copies may share [default: drive]
+        /// What no two copies may share [default: drive, and host once there are hosts enough]
         #[arg(long, value_name = "drive|host|rack", value_parser = failure_domain)]
         failure_domain: Option<FailureDomain>,
     },

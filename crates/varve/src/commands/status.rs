@@ -1,18 +1,27 @@
 //! `varve status`.
 
-use super::{drive, exit_code, pool};
+use super::{drive, exit_code, node, pool};
 use crate::client::Client;
 use crate::error::Result;
 use crate::output::Output;
 use std::process::ExitCode;
-use varve_admin::health::Severity;
-use varve_admin::wire::Status;
-use varve_admin::words::{bytes, count, date};
+use std::time::Duration;
+use varve_admin::health::{Severity, voters_line};
+use varve_admin::wire::{Repair, Status};
+use varve_admin::words::{bytes, date, interval, roughly};
+
+/// How long a repair is watched for an estimate, if the node has not been asked about it lately.
+const WATCH_TIME: Duration = Duration::from_secs(2);
 
 pub async fn run(mut client: Client, output: Output) -> Result<ExitCode> {
-    let status: Status = client.get("/status").await?;
+    let mut status: Status = client.get("/status").await?;
+    let unwatched = status.repair.as_ref().is_some_and(|repair| repair.watched_seconds == 0);
+    if unwatched && !output.json && status.report.state_trouble.is_none() {
+        tokio::time::sleep(WATCH_TIME).await;
+        status = client.get("/status").await?;
+    }
     output.show(&status, describe(&status))?;
-    Ok(exit_code(status.report.protected))
+    Ok(exit_code(status.sound))
 }
 
 fn describe(status: &Status) -> Vec<String> {
@@ -27,13 +36,25 @@ fn describe(status: &Status) -> Vec<String> {
         let advice = format!("  What to do: {}", problem.advice);
         lines.extend([String::new(), format!("{severity}: {}", problem.message), advice]);
     }
-    for table in [pool::table(&report.pools), drive::table(&report.drives)] {
+    let nodes = report.quorum.as_ref().map(|quorum| node::table(&report.nodes, Some(quorum)));
+    let names = report.nodes.iter().map(|node| (node.id, node.name.clone())).collect();
+    for table in nodes.into_iter().chain([pool::table(&report.pools), drive::table(&report.drives, &names)]) {
         lines.push(String::new());
         lines.extend(table);
     }
     let (used, total) = (bytes(report.raw_used_bytes), bytes(report.raw_total_bytes));
     lines.extend([String::new(), format!("Raw space: {used} used of {total}."), scrub_line(status)]);
+    lines.extend(status.repair.as_ref().map(repair_line));
+    lines.extend(report.quorum.as_ref().map(voters_line));
     lines
+}
+
+fn repair_line(repair: &Repair) -> String {
+    let pace = match repair.bytes_per_second.zip(repair.seconds_left) {
+        Some((rate, seconds)) => format!(" at {}/s, about {} left", bytes(rate), roughly(seconds)),
+        None => "; no estimate yet".to_owned(),
+    };
+    format!("Repair and rebalancing: {} to go{pace}.", bytes(repair.remaining_bytes))
 }
 
 fn scrub_line(status: &Status) -> String {
@@ -48,9 +69,6 @@ fn scrub_line(status: &Status) -> String {
     let Some(seconds) = status.scrub_every_seconds else {
         return "Scrub: not scheduled; `varve scrub` runs one.".to_owned();
     };
-    let every = [(86_400, "day"), (3600, "hour"), (60, "minute")]
-        .into_iter()
-        .find(|(unit_seconds, _)| seconds.is_multiple_of(*unit_seconds))
-        .map_or_else(|| count(seconds, "second"), |(unit_seconds, unit)| count(seconds / unit_seconds, unit));
-    format!("Scrub: every {every}, next at {}.", date(scrub.last_finished_unix.saturating_add(seconds)))
+    let (every, next) = (interval(seconds), date(scrub.last_finished_unix.saturating_add(seconds)));
+    format!("Scrub: every {every}, next at {next}.")
 }

@@ -55,6 +55,7 @@ impl Up {
             memory_bytes: settings.memory_bytes,
             cores: settings.cores,
             index_cache_bytes: settings.index_cache_bytes,
+            cluster: None,
         };
         let node = tokio::select! {
             node = start_node(config) => node?,
@@ -102,7 +103,7 @@ impl Serving<'_> {
 
         let scrub_every = settings.scrub_every();
         let nbd = nbd.serve(node.cores());
-        let config = varve_admin::Config { token, volume_uris, scrub_every };
+        let config = varve_admin::Config { token, volume_uris, join_tokens: None, scrub_every };
         let admin = admin.map(|listener| varve_admin::Server::start(listener, node.clone(), config));
         let schedule =
             scrub_every.map(|every| tokio::spawn(varve_admin::scrub_on_schedule(node.clone(), every)));

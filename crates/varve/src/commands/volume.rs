@@ -1,5 +1,6 @@
 //! `varve volume`.
 
+use super::waiting;
 use crate::args::{self, size::SizeWords};
 use crate::client::{Client, segment};
 use crate::error::Result;
@@ -52,6 +53,21 @@ pub enum Command {
         #[arg(value_parser = args::name)]
         new_name: String,
     },
+    /// Move a volume to another node or pool while it is in use
+    #[command(
+        group = clap::ArgGroup::new("to").required(true),
+        after_help = "Examples:\n  varve volume move db --node node2\n  varve volume move db --pool pairs"
+    )]
+    Move {
+        #[arg(value_parser = args::name)]
+        name: String,
+        /// The node to own it, and the volumes that share its store. No data is copied
+        #[arg(long, group = "to", value_parser = args::name)]
+        node: Option<String>,
+        /// The pool to hold its data, which is copied there
+        #[arg(long, group = "to", value_parser = args::name)]
+        pool: Option<String>,
+    },
     /// Delete a volume and its data; its clones live on
     #[command(
         after_help = "Examples:\n  varve volume delete scratch\n  varve volume delete db --with-snapshots"
@@ -66,11 +82,12 @@ pub enum Command {
         #[arg(long)]
         force: bool,
     },
-    /// Show or replace the list of clients that may connect, which starts as loopback only
+    /// Show or change the list of clients that may connect, which starts as loopback only
     #[command(after_help = "\
 Examples:
   varve volume allow db
   varve volume allow db --add 192.0.2.7
+  varve volume allow db --remove 192.0.2.7
   varve volume allow db 127.0.0.1 192.0.2.0/24
   varve volume allow db --none")]
     Allow {
@@ -82,6 +99,9 @@ Examples:
         /// Add to the list instead of replacing it
         #[arg(long, requires = "networks")]
         add: bool,
+        /// Take these off the list
+        #[arg(long, requires = "networks", conflicts_with = "add")]
+        remove: bool,
         /// Let nobody connect, not even through the Unix socket
         #[arg(long, conflicts_with = "networks")]
         none: bool,
@@ -138,13 +158,34 @@ impl Command {
                 let deleted: wire::Deleted = client.delete(&route).await?;
                 output.show(&deleted, [format!("Deleted volume {name}.")])
             }
-            Command::Allow { name, networks, add, none } => {
-                let mut volume: Volume = client.get(&route(&name)).await?;
-                if none || !networks.is_empty() {
-                    let mut allow = if add { volume.info.allow } else { Vec::new() };
-                    allow.extend(networks.iter().map(|network| network.trim().to_owned()));
-                    volume = client.put(&(route(&name) + "/allow"), &wire::Allow { allow }).await?;
-                }
+            Command::Move { name, node, pool } => {
+                let (route, to) = (route(&name) + "/move", wire::Move { node, pool });
+                let progress = |list: wire::Moves| {
+                    let work = list.moves.into_iter().find(|work| work.volume == name)?;
+                    Some((work.done_bytes, work.total_bytes))
+                };
+                let watcher = client.another().await?;
+                let volume: Volume =
+                    waiting::with_bar("Moving", watcher, "/moves", progress, client.post(&route, &to))
+                        .await?;
+                let place = match to.node {
+                    Some(node) => format!("owned by node {}", volume.info.node.as_ref().unwrap_or(&node)),
+                    None => format!("in pool {}", volume.info.pool),
+                };
+                output.show(&volume, [format!("Volume {name} is now {place}.")])
+            }
+            Command::Allow { name, networks, add, remove, none } => {
+                let allow: Vec<_> = networks.iter().map(|network| network.trim().to_owned()).collect();
+                let list = route(&name) + "/allow";
+                let volume: Volume = if add {
+                    client.patch(&list, &wire::EditAllow { add: allow, remove: Vec::new() }).await?
+                } else if remove {
+                    client.patch(&list, &wire::EditAllow { add: Vec::new(), remove: allow }).await?
+                } else if none || !allow.is_empty() {
+                    client.put(&list, &wire::Allow { allow }).await?
+                } else {
+                    client.get(&route(&name)).await?
+                };
                 output.show(&volume, [format!("Volume {name} allows: {}", or_none(&volume.info.allow))])
             }
         }
@@ -197,6 +238,7 @@ fn details(Volume { info, uris }: &Volume) -> Vec<String> {
             ("Snapshots", or_none(&snapshots)),
             ("Allows", or_none(&info.allow)),
         ]);
+        fields.extend(info.node.clone().map(|node| ("Owned by", node)));
         fields.extend(info.origin.clone().map(|origin| ("Cloned from", origin)));
         fields.extend(uris.iter().map(|uri| ("Connect to", uri.clone())));
     } else {

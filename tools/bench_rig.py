@@ -21,7 +21,7 @@ TOOLS = Path(__file__).resolve().parent
 MIB = 1 << 20
 DRIVES = 3
 COPIES = 2
-POOL = "pairs"
+POOL = "bench"
 
 
 def size(text: str) -> int:
@@ -66,7 +66,7 @@ class Rate:
 
 
 class Node:
-    """A node on three drive files, with one volume in a pool of two copies."""
+    """A node that serves one volume."""
 
     process: subprocess.Popen[str] | None = None
     uri = ""

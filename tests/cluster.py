@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -46,6 +47,15 @@ class Member(Node):
                 if (name, int(parent)) == ("etcd", self.process.pid) and state != "Z":
                     return int(stat.parent.name)
         return None
+
+    def etcdctl(self, *args, check=True, **options):
+        tls = self.dir / "tls"
+        papers = [f"--cacert={tls}/ca.pem", f"--cert={tls}/node.pem", f"--key={tls}/node.key"]
+        command = [*self.prefix, "etcdctl", f"--endpoints=https://{self.host.cluster_address}:9403", *papers]
+        environment = {"PATH": os.environ["PATH"], "ETCDCTL_API": "3"}
+        return subprocess.run(
+            [*command, *args], capture_output=True, text=True, env=environment, check=check, **options
+        )
 
     def sees(self, other):
         """This node's report on another, or None."""

@@ -3,7 +3,9 @@
 from contextlib import ExitStack
 
 import pytest
+from client import Pauses
 from cluster import Cluster
+from devices import system
 from harness import VARVE, Node, remove_tree
 from network import Loopback, Namespaces, can_make_namespaces
 
@@ -11,6 +13,14 @@ from network import Loopback, Namespaces, can_make_namespaces
 def pytest_sessionstart():
     if not VARVE.is_file():
         pytest.exit(f"{VARVE} does not exist: run tools/test, or set VARVE_BIN", returncode=2)
+
+
+def pytest_terminal_summary(terminalreporter):
+    reports = terminalreporter.getreports("passed") + terminalreporter.getreports("failed")
+    lines = [line for report in reports for name, line in report.user_properties if name == "pause"]
+    if lines:
+        terminalreporter.section("longest pauses")
+        terminalreporter.line("\n".join(lines))
 
 
 @pytest.fixture(autouse=True)
@@ -66,3 +76,30 @@ def make_cluster(tmp_path):
             return cluster
 
         yield make
+
+
+@pytest.fixture
+def make_loop(tmp_path):
+    """Makes a loop device and its sparse file. Name it before `make_node`, so that nodes end first."""
+    with ExitStack() as undo:
+
+        def make(size_bytes, mount_on=None):
+            backing = tmp_path / "backing.img"
+            with open(backing, "xb") as file:
+                file.truncate(size_bytes)
+            undo.callback(backing.unlink)
+            device = system("losetup", "--find", "--show", backing)
+            undo.callback(system, "losetup", "--detach", device)
+            if mount_on:
+                system("mkfs.ext4", "-q", device)
+                mount_on.mkdir()
+                system("mount", device, mount_on)
+                undo.callback(system, "umount", "--lazy", mount_on)
+            return device, backing
+
+        yield make
+
+
+@pytest.fixture
+def pauses(request):
+    return Pauses(request.node)

@@ -55,10 +55,15 @@ def free_port():
     return next(_ports)
 
 
-def varve(*args, check=True, timeout=PATIENCE_SECONDS, **options):
+def varve(*args, check=True, timeout=PATIENCE_SECONDS, prefix=(), **options):
     """Runs one command to its end. With `check`, it must exit 0."""
     done = subprocess.run(
-        [VARVE, *map(str, args)], capture_output=True, text=True, timeout=timeout, check=False, **options
+        [*prefix, VARVE, *map(str, args)],
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        check=False,
+        **options,
     )
     assert "panicked" not in done.stderr, done.stderr
     assert not check or done.returncode == 0, f"{args} exited {done.returncode}:\n{done.stdout}{done.stderr}"

@@ -5,6 +5,7 @@ taken, each 4 KiB block may be old or new, but never a mixture, and once read it
 """
 
 import random
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
@@ -22,6 +23,7 @@ class Request:
     length: int
     written: bytes | None = None
     read_into: nbd.Buffer | None = None
+    sent: float = field(default_factory=time.monotonic)
 
     @property
     def span(self):
@@ -68,6 +70,7 @@ class Load:
         self.rng = random.Random(seed)
         self.model = Model(bytearray(size))
         self.acknowledged = 0
+        self.longest_wait = 0
         self._handle = None
         self._in_flight = {}
 
@@ -155,6 +158,7 @@ class Load:
                 continue
             del self._in_flight[cookie]
             answered += 1
+            self.longest_wait = max(self.longest_wait, time.monotonic() - request.sent)
             if request.written is None:
                 what = f"a read of {request.length} bytes at {request.offset}"
                 assert_same(request.read_into.to_bytearray(), self.model.contents[request.span], what)

@@ -1,52 +1,12 @@
 """Block devices as drives, and a drive that hangs. These tests make loop devices, which takes root."""
 
-import os
-import subprocess
-from contextlib import ExitStack, contextmanager
-
 import pytest
 from data import check, fill
+from devices import frozen, needs_loop_devices
 from harness import MIB, wait_for
 from load import Load
 
-pytestmark = pytest.mark.skipif(not os.access("/dev/loop-control", os.W_OK), reason="needs loop devices")
-
-
-def system(*command):
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
-
-
-@pytest.fixture
-def make_loop(tmp_path):
-    """Makes a loop device and its sparse file. Name it before `make_node`, so that nodes end first."""
-    with ExitStack() as undo:
-
-        def make(size_bytes, mount_on=None):
-            backing = tmp_path / "backing.img"
-            with open(backing, "xb") as file:
-                file.truncate(size_bytes)
-            undo.callback(backing.unlink)
-            device = system("losetup", "--find", "--show", backing)
-            undo.callback(system, "losetup", "--detach", device)
-            if mount_on:
-                system("mkfs.ext4", "-q", device)
-                mount_on.mkdir()
-                system("mount", device, mount_on)
-                undo.callback(system, "umount", "--lazy", mount_on)
-            return device, backing
-
-        yield make
-
-
-@contextmanager
-def frozen(mount_point):
-    # fsfreeze takes whichever file system holds the path, so make sure that it is the test's own.
-    assert mount_point.is_mount()
-    system("fsfreeze", "--freeze", mount_point)
-    try:
-        yield
-    finally:
-        system("fsfreeze", "--unfreeze", mount_point)
+pytestmark = needs_loop_devices
 
 
 def test_a_block_device_gets_discards(make_loop, make_node):

@@ -9,7 +9,7 @@ use crate::transaction::Transaction;
 use std::cell::Cell;
 use std::time::Duration;
 use tokio::sync::Mutex;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 use varve_io::{Result, SECTOR_BYTES, fail};
 use varve_pool::Reserve;
 
@@ -18,11 +18,17 @@ const QUEUE_BYTES: u64 = 8 << 20;
 const RUNS: usize = 64;
 /// How long a transaction waits while upkeep still has work that might let it in.
 const LONGEST_WAIT: Duration = Duration::from_secs(120);
+/// With fewer segments of room than this, writes are slowed so that what is left would last for
+/// `PACE`. They then keep step with the cleaner, instead of stopping dead for each of its steps.
+const PACED_SEGMENTS: u64 = 3;
+const PACE: Duration = Duration::from_millis(300);
+const LONGEST_PACE: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 pub struct Admission {
     /// Bytes that may be let in before the pool is asked again.
     credit_bytes: Cell<u64>,
+    next_credit: Cell<Option<Instant>>,
     /// Writes and deletes queue apart, so that a full pool never holds up a delete.
     lanes: [Mutex<()>; 2],
     waiting: Cell<usize>,
@@ -38,6 +44,7 @@ enum Obstacle {
     Backlog,
     Drives,
     Space,
+    Pace(Instant),
 }
 
 struct Counted<'a>(&'a Cell<usize>);
@@ -83,8 +90,15 @@ impl Owner {
         let room_bytes = self.pool().room_bytes(transaction.reserve());
         let left = room_bytes.checked_sub(queued_bytes + bytes).ok_or(Obstacle::Space)?;
         if transaction.reserve() == Reserve::Write {
+            let (now, segment_bytes) = (Instant::now(), self.shape.get().segment_bytes);
+            if let Some(due) = self.admission.next_credit.get().filter(|due| now < *due) {
+                return Err(Obstacle::Pace(due));
+            }
+            let paced = left < PACED_SEGMENTS * segment_bytes;
+            credit.set(if paced { left / 64 } else { segment_bytes / 4 });
+            let share = (bytes + credit.get()) as f64 / (bytes + left) as f64;
+            self.admission.next_credit.set(paced.then(|| now + PACE.mul_f64(share).min(LONGEST_PACE)));
             self.admission.refusing.set(false);
-            credit.set(left.min(self.shape.get().segment_bytes / 4));
         }
         Ok(())
     }
@@ -100,11 +114,16 @@ impl Owner {
             let Err(obstacle) = self.try_admit(transaction) else { return Ok(()) };
             let overdue = arrived.elapsed() >= LONGEST_WAIT;
             match obstacle {
+                Obstacle::Pace(due) => {
+                    sleep_until(due).await;
+                    continue;
+                }
                 Obstacle::Space if overdue || admission.exhaustions.get() > exhaustions => {
                     admission.refusing.set(true);
                     fail!(NoSpace, "the pool is full; delete or trim some data, or add a drive")
                 }
                 Obstacle::Space if starved.is_none() => {
+                    tracing::debug!("{}: a write waits for space", self.pool().store());
                     starved = Some(Counted::new(&admission.starved));
                     self.desk.wake.notify_one();
                 }

@@ -30,7 +30,9 @@ def test_add_drain_and_replace_while_serving(node):
     node.wait_protected()
     node.kill()
     node.start()
-    assert node.json("status")["health"]["problems"] == []
+    # Data may still be spreading to the new drives, which is no fault, and ends.
+    assert {problem["code"] for problem in node.json("status")["health"]["problems"]} <= {"data_moving"}
+    wait_for(lambda: node.json("status")["health"]["problems"] == [], "the data to settle")
     check(node, "resting", resting)
     load.verify()
 

@@ -64,7 +64,7 @@ pub enum Command {
         /// The node to own it, and the volumes that share its store. No data is copied
         #[arg(long, group = "to", value_parser = args::name)]
         node: Option<String>,
-        /// The pool to hold its data, which is copied there
+        /// The pool whose protection it is to have
         #[arg(long, group = "to", value_parser = args::name)]
         pool: Option<String>,
     },

@@ -3,7 +3,7 @@
 //! It goes straight to the node's address. Proxy settings in the environment are never read, so the
 //! token goes nowhere else. It is never reopened, so a command that waits notices a restart.
 
-use crate::directory::{Directory, Endpoints};
+use crate::directory::{Directory, Endpoints, Waiting};
 use crate::error::{Context, Error, Result};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
@@ -42,11 +42,12 @@ impl Client {
             let advice = "start one with `varve up`, or name another directory with --dir";
             return Err(Error::unavailable(format!("no node is running in {path}; {advice}")));
         }
-        let endpoints = directory.read::<Endpoints>()?.ok_or_else(|| {
-            Error::unavailable(format!(
-                "the node in {path} is starting or stopping; wait for its `ready` line"
-            ))
-        })?;
+        let Some(endpoints) = directory.read::<Endpoints>()? else {
+            return Err(Error::unavailable(match directory.read::<Waiting>()? {
+                Some(Waiting { reason }) => format!("the node in {path} does not serve yet. {reason}"),
+                None => format!("the node in {path} is starting or stopping; wait for its `ready` line"),
+            }));
+        };
         let address = endpoints.admin.ok_or_else(|| {
             Error::unavailable(format!(
                 "the node in {path} has its admin API off; restart it with --admin-port 9400"

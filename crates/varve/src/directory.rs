@@ -39,6 +39,17 @@ impl Versioned for Endpoints {
     const VERSION: u64 = 1;
 }
 
+/// Why the node that holds the lock does not serve yet, in whole sentences and with advice.
+#[derive(Serialize, Deserialize)]
+pub struct Waiting {
+    pub reason: String,
+}
+
+impl Versioned for Waiting {
+    const FILE: &str = "waiting.json";
+    const VERSION: u64 = 1;
+}
+
 pub struct Directory {
     path: PathBuf,
 }
@@ -80,7 +91,7 @@ impl Directory {
             result => result.context(&failure)?,
         }
         let lock = Lock { directory: self, _file: file };
-        lock.remove_endpoints().context(&failure)?;
+        lock.remove_run_files()?;
         Ok(lock)
     }
 
@@ -142,6 +153,15 @@ pub struct Lock<'a> {
 }
 
 impl Lock<'_> {
+    pub fn directory(&self) -> &Directory {
+        self.directory
+    }
+
+    pub fn remove<T: Versioned>(&self) -> Result<()> {
+        let path = self.directory.path.join(T::FILE);
+        if_present(fs::remove_file(&path)).map(drop).context(format_args!("cannot remove {}", path.display()))
+    }
+
     pub fn write<T: Versioned>(&self, value: &T) -> Result<()> {
         #[derive(Serialize)]
         struct Stamped<'a, T> {
@@ -180,15 +200,16 @@ impl Lock<'_> {
     }
 
     /// A dead node's port may be another program's by now, and must not be sent the token.
-    fn remove_endpoints(&self) -> io::Result<()> {
-        if_present(fs::remove_file(self.directory.path.join(Endpoints::FILE))).map(drop)
+    fn remove_run_files(&self) -> Result<()> {
+        self.remove::<Endpoints>()?;
+        self.remove::<Waiting>()
     }
 }
 
 impl Drop for Lock<'_> {
     fn drop(&mut self) {
         // If it stays, it is ignored, as it is after a crash.
-        let _ = self.remove_endpoints();
+        let _ = self.remove_run_files();
     }
 }
 

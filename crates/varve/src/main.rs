@@ -6,8 +6,10 @@ mod client;
 mod commands;
 mod directory;
 mod error;
+mod forming;
 mod gateways;
 mod output;
+mod process;
 mod settings;
 
 use clap::Parser;

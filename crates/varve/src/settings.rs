@@ -5,10 +5,15 @@ use crate::directory::Versioned;
 use crate::error::{Error, Result};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-use std::net::{IpAddr, Ipv4Addr};
+use std::collections::BTreeSet;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::num::NonZeroU64;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
+use varve_quorum::Site;
+
+/// etcd advises against more than the larger.
+const ETCD_QUOTAS: std::ops::RangeInclusive<u64> = 16 << 20..=8 << 30;
 
 /// `None` is `off`, or the node's own choice for `cores` and `index_cache_bytes`.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -29,6 +34,31 @@ pub struct Settings {
     pub nbd_tls_key: Option<PathBuf>,
     pub nbd_tls_client_ca: Option<PathBuf>,
     pub scrub_every_seconds: Option<NonZeroU64>,
+    pub cluster: ClusterSettings,
+}
+
+/// They mean nothing on a single machine.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ClusterSettings {
+    /// `None` is the same as for clients.
+    pub listen: Option<IpAddr>,
+    pub port: u16,
+    pub etcd_peer_port: u16,
+    pub etcd_client_port: u16,
+    pub etcd_quota_bytes: u64,
+}
+
+impl Default for ClusterSettings {
+    fn default() -> ClusterSettings {
+        ClusterSettings {
+            listen: None,
+            port: 9401,
+            etcd_peer_port: 9402,
+            etcd_client_port: 9403,
+            etcd_quota_bytes: 2 << 30,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
@@ -55,6 +85,7 @@ impl Default for Settings {
             nbd_tls_key: None,
             nbd_tls_client_ca: None,
             scrub_every_seconds: NonZeroU64::new(7 * 86_400),
+            cluster: ClusterSettings::default(),
         }
     }
 }
@@ -65,6 +96,22 @@ impl Versioned for Settings {
 }
 
 impl Settings {
+    pub fn site(&self, dir: &Path) -> Site {
+        let cluster = &self.cluster;
+        Site {
+            dir: dir.to_owned(),
+            address: SocketAddr::new(cluster.listen.unwrap_or(self.listen), cluster.port),
+            peer_port: cluster.etcd_peer_port,
+            client_port: cluster.etcd_client_port,
+            quota_bytes: cluster.etcd_quota_bytes,
+        }
+    }
+
+    /// These settings, at the addresses of `other`.
+    pub fn placed_as(self, other: &Settings) -> Settings {
+        Settings { listen: other.listen, cluster: other.cluster, ..self }
+    }
+
     pub fn scrub_every(&self) -> Option<Duration> {
         self.scrub_every_seconds.map(|seconds| Duration::from_secs(seconds.get()))
     }
@@ -86,13 +133,77 @@ impl Settings {
     }
 }
 
+/// The settings that say where a node is. `varve recover` takes them too.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Settings, remembered for later starts")]
+pub struct PlaceFlags {
+    /// The address that NBD and the admin API bind to [default: 127.0.0.1]
+    #[arg(long, value_name = "IP")]
+    pub listen: Option<IpAddr>,
+    /// The address for traffic between nodes, or `auto` for that of --listen [default: auto]
+    #[arg(long, value_name = "IP|auto", value_parser = or_word("auto", ip_address))]
+    pub cluster_listen: Option<Optional<IpAddr>>,
+    /// The port for traffic between nodes [default: 9401]
+    #[arg(long, value_name = "PORT", value_parser = fixed_port)]
+    cluster_port: Option<u16>,
+    /// The port on which this node's etcd member hears the others [default: 9402]
+    #[arg(long, value_name = "PORT", value_parser = fixed_port)]
+    etcd_peer_port: Option<u16>,
+    /// The port on which this node's etcd member serves the nodes [default: 9403]
+    #[arg(long, value_name = "PORT", value_parser = fixed_port)]
+    etcd_client_port: Option<u16>,
+    /// The size at which this node's etcd member stops taking writes, from 16M to 8G [default: 2G]
+    #[arg(long, value_name = "SIZE", num_args = 1..=2, action = clap::ArgAction::Set)]
+    etcd_quota: Option<Vec<String>>,
+}
+
+fn ip_address(text: &str) -> args::Parsed<IpAddr> {
+    text.trim().parse().map_err(|_| "write an IP address such as 192.0.2.11".to_owned())
+}
+
+/// Other nodes remember it, so it cannot be any free one.
+fn fixed_port(text: &str) -> args::Parsed<u16> {
+    text.trim().parse().ok().filter(|&port| port > 0).ok_or("write a port from 1 to 65535".to_owned())
+}
+
+impl PlaceFlags {
+    pub fn any(&self) -> bool {
+        let ports = self.cluster_port.or(self.etcd_peer_port).or(self.etcd_client_port);
+        self.listen.is_some() || self.cluster_listen.is_some() || ports.is_some() || self.etcd_quota.is_some()
+    }
+
+    pub fn apply(self, old: Settings) -> Result<Settings> {
+        let kept = old.cluster;
+        let cluster = ClusterSettings {
+            listen: or_old(self.cluster_listen, kept.listen),
+            port: self.cluster_port.unwrap_or(kept.port),
+            etcd_peer_port: self.etcd_peer_port.unwrap_or(kept.etcd_peer_port),
+            etcd_client_port: self.etcd_client_port.unwrap_or(kept.etcd_client_port),
+            etcd_quota_bytes: self
+                .etcd_quota
+                .map_or(Ok(kept.etcd_quota_bytes), |words| size::parse_words(&words))?,
+        };
+        if !ETCD_QUOTAS.contains(&cluster.etcd_quota_bytes) {
+            return Err(Error::usage("--etcd-quota takes a size from 16M to 8G"));
+        }
+        let ports = [cluster.port, cluster.etcd_peer_port, cluster.etcd_client_port];
+        if BTreeSet::from(ports).len() < ports.len() {
+            return Err(Error::usage("--cluster-port, --etcd-peer-port and --etcd-client-port must differ"));
+        }
+        Ok(Settings { listen: self.listen.unwrap_or(old.listen), cluster, ..old })
+    }
+}
+
+fn or_old<T>(flag: Option<Optional<T>>, old: Option<T>) -> Option<T> {
+    flag.map_or(old, |Optional(new)| new)
+}
+
 /// The flags that change a setting. One that is absent keeps what was remembered.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Settings, remembered for later starts")]
 pub struct Flags {
-    /// The address that NBD and the admin API bind to [default: 127.0.0.1]
-    #[arg(long, value_name = "IP")]
-    listen: Option<IpAddr>,
+    #[command(flatten)]
+    place: PlaceFlags,
     /// The budget for all caches and buffers [default: 1G]
     #[arg(long, value_name = "SIZE", num_args = 1..=2, action = clap::ArgAction::Set)]
     memory: Option<Vec<String>>,
@@ -130,25 +241,26 @@ pub struct Flags {
 
 impl Flags {
     pub fn apply(self, old: Settings) -> Result<Settings> {
-        fn or_old<T>(flag: Option<Optional<T>>, old: Option<T>) -> Option<T> {
-            flag.map_or(old, |Optional(new)| new)
+        let old = self.place.apply(old)?;
+        let gives_client_ca = matches!(self.nbd_tls_client_ca, Some(Optional(Some(_))));
+        if gives_client_ca && self.nbd_tls == Some(TlsMode::Off) {
+            return Err(Error::invalid(
+                "client certificates cannot be checked while TLS is off; \
+                 give --nbd-tls required, or leave out --nbd-tls-client-ca",
+            ));
         }
         let index_cache = self.index_cache.map(|words| or_word("auto", size::parse)(&words.join(" ")));
         let scrub_every = or_old(self.scrub_every, old.scrub_every());
-        let asks_for_tls = self.nbd_tls_cert.is_some()
-            || self.nbd_tls_key.is_some()
-            || matches!(self.nbd_tls_client_ca, Some(Optional(Some(_))));
+        let asks_for_tls = self.nbd_tls_cert.is_some() || self.nbd_tls_key.is_some() || gives_client_ca;
         let implied_tls =
             if asks_for_tls && old.nbd_tls == TlsMode::Off { TlsMode::Required } else { old.nbd_tls };
         Ok(Settings {
             version: IgnoredAny,
-            listen: self.listen.unwrap_or(old.listen),
+            listen: old.listen,
+            cluster: old.cluster,
             memory_bytes: self.memory.map_or(Ok(old.memory_bytes), |words| size::parse_words(&words))?,
             cores: or_old(self.cores, old.cores),
-            index_cache_bytes: or_old(
-                index_cache.transpose().map_err(Error::invalid)?,
-                old.index_cache_bytes,
-            ),
+            index_cache_bytes: or_old(index_cache.transpose().map_err(Error::usage)?, old.index_cache_bytes),
             admin_port: or_old(self.admin_port, old.admin_port),
             nbd_port: or_old(self.nbd_port, old.nbd_port),
             nbd_socket: or_old(self.nbd_socket, old.nbd_socket),
@@ -167,14 +279,17 @@ mod tests {
     use crate::directory::Directory;
     use clap::{Args, FromArgMatches};
 
+    fn flags(line: &str) -> Flags {
+        let command = Flags::augment_args(clap::Command::new("up")).no_binary_name(true);
+        Flags::from_arg_matches(&command.get_matches_from(line.split_whitespace())).unwrap()
+    }
+
     /// The settings after one start for each line of flags.
     fn after(starts: &[&str]) -> Settings {
         let scratch = tempfile::tempdir().unwrap();
         let directory = Directory::locate(Some(scratch.path().to_owned())).unwrap();
         for line in starts {
-            let command = Flags::augment_args(clap::Command::new("up")).no_binary_name(true);
-            let flags = Flags::from_arg_matches(&command.get_matches_from(line.split_whitespace())).unwrap();
-            let settings = flags.apply(directory.read().unwrap().unwrap_or_default()).unwrap();
+            let settings = flags(line).apply(directory.read().unwrap().unwrap_or_default()).unwrap();
             directory.lock().unwrap().write(&settings).unwrap();
         }
         directory.read().unwrap().unwrap()
@@ -212,5 +327,17 @@ mod tests {
             assert!(tls(&[half]).is_err(), "{half}");
         }
         assert!(tls(&[pair, "--nbd-tls optional --nbd-tls-client-ca a"]).is_err());
+        assert!(flags("--nbd-tls off --nbd-tls-client-ca a").apply(after(&[pair])).is_err());
+    }
+
+    #[test]
+    fn the_cluster_address_follows_the_clients_unless_it_is_given() {
+        let address = |starts: &[&str]| after(starts).site(Path::new("/")).address.to_string();
+        assert_eq!(address(&["--listen 127.0.0.2", "--listen 127.0.0.3"]), "127.0.0.3:9401");
+        assert_eq!(address(&["--cluster-listen ::1 --cluster-port 7", "--listen 127.0.0.3"]), "[::1]:7");
+        assert_eq!(address(&["--cluster-listen ::1", "--cluster-listen auto"]), "127.0.0.1:9401");
+        for line in ["--cluster-port 9403", "--etcd-quota 1M", "--etcd-quota 9G"] {
+            assert!(flags(line).apply(Settings::default()).is_err(), "{line}");
+        }
     }
 }

@@ -1,21 +1,24 @@
 //! `varve up`: runs a node until it is told to stop.
 //!
 //! Invariant: settings are remembered only once they have proved to work, so a start that fails on a
-//! bad flag leaves the next plain `varve up` as it would have been.
+//! bad flag leaves the next plain `varve up` as it would have been. In a cluster the addresses have
+//! proved that once they are bound, and are remembered then, because other nodes are told of them.
 
 use crate::args::{self, drive::SYNTAX};
 use crate::directory::{Directory, Endpoints, Lock};
 use crate::error::{Context, Error, Result};
+use crate::forming::{self, Forming};
 use crate::gateways::{Sockets, nbd_uris};
 use crate::output::{self, Bar, Output, POLL_INTERVAL};
+use crate::process::{self, StopSignals};
 use crate::settings::{Flags, Settings};
 use serde::Serialize;
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use varve_admin::health::{self, Severity};
 use varve_admin::wire::Volume;
-use varve_admin::words::bytes;
+use varve_admin::words::{bytes, count};
 use varve_admin::{Token, VolumeUris};
 use varve_node::{DriveSpec, ErrorKind, Node, Progress, Report, VolumeInfo};
+use varve_quorum::Cluster;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -25,7 +28,9 @@ serves, and stops on SIGTERM or SIGINT.
 Examples:
   varve up --volume demo:10G
   varve up --drive /dev/nvme1n1 --drive /dev/nvme2n1 --drive /dev/nvme3n1 --memory 8G
-  varve up --dir node2 --listen 127.0.0.12 --drive a.img,size=1G --drive b.img,size=1G")]
+  varve up --dir node2 --listen 127.0.0.12 --drive a.img,size=1G --drive b.img,size=1G
+  varve up --cluster --listen 192.0.2.11 --drive /dev/nvme1n1
+  varve up --join TOKEN --listen 192.0.2.12 --drive /dev/nvme1n1")]
 pub struct Up {
     /// A device or a file, remembered from then on. A file that does not exist is created.
     /// `wipe` takes a drive that holds something else; `sparse` lets a file take space only as it fills
@@ -35,39 +40,81 @@ pub struct Up {
     #[arg(long = "volume", value_name = "NAME:SIZE", value_parser = args::sized_volume)]
     volumes: Vec<(String, u64)>,
     #[command(flatten)]
+    forming: Forming,
+    #[command(flatten)]
     flags: Flags,
+}
+
+/// Why a node no longer runs.
+enum Ending {
+    Stopped,
+    Removed,
+    /// Another node has recovered the cluster.
+    Superseded,
 }
 
 impl Up {
     pub async fn run(self, directory: &Directory, output: Output) -> Result<()> {
         output::start_log()?;
-        abort_on_panic();
+        process::abort_on_panic();
+        process::raise_file_limit();
         let mut stop = StopSignals::catch().context("cannot catch signals")?;
+        for (name, size_bytes) in &self.volumes {
+            varve_volume::manage::check_new(name, *size_bytes)?;
+        }
         let lock = directory.lock()?;
         let settings = self.flags.apply(directory.read()?.unwrap_or_default())?;
         // A rehearsal, so that a taken port or a bad certificate shows before any drive is touched.
         Sockets::bind(&settings, varve_nbd::MIN_MEMORY_BYTES).await?;
         let token = lock.token()?;
 
+        let cluster = tokio::select! {
+            cluster = self.forming.enter(&lock, &settings, &self.drives) => cluster?,
+            () = stop.next() => return Err(stopped_early()),
+        };
         let config = varve_node::Config {
             dir: directory.path().to_owned(),
             drives: self.drives,
             memory_bytes: settings.memory_bytes,
             cores: settings.cores,
             index_cache_bytes: settings.index_cache_bytes,
-            cluster: None,
+            cluster: cluster
+                .as_ref()
+                .map(|cluster| (cluster.state(), self.forming.membership(cluster, &settings))),
         };
-        let node = tokio::select! {
-            node = start_node(config) => node?,
-            () = stop.next() => return Err(Error::unavailable("stopped before the node was ready")),
+        let run =
+            Run { lock: &lock, cluster: cluster.as_ref(), settings, token, volumes: self.volumes, output };
+        let Some(superseded) = cluster.as_ref().map(Cluster::superseded) else {
+            return run.run(config, &mut stop).await.map(drop);
         };
-        let serving = Serving { node: &node, lock: &lock, settings, token, output };
-        let served = serving.run(&self.volumes, &mut stop).await;
-        tokio::select! {
-            () = node.stop() => served,
-            () = stop.next() => Err(Error::unavailable("stopped without a checkpoint; no acknowledged write is lost")),
+        let ending = tokio::select! {
+            ending = run.run(config, &mut stop) => ending,
+            () = superseded => Ok(Ending::Superseded),
+        };
+        leave(cluster.expect("a single machine has returned"), ending).await
+    }
+}
+
+async fn leave(cluster: Cluster, ending: Result<Ending>) -> Result<()> {
+    match ending {
+        Ok(Ending::Removed) => {
+            tracing::info!("this node has been removed from the cluster");
+            Ok(cluster.leave().await?)
+        }
+        Ok(Ending::Superseded) => {
+            tracing::warn!("the cluster has been recovered on another node; starting again to take part");
+            cluster.stop().await?;
+            Err(process::start_again())
+        }
+        ending => {
+            let stopped = cluster.stop().await;
+            ending.and(stopped.map_err(Error::from))
         }
     }
+}
+
+fn stopped_early() -> Error {
+    Error::unavailable("stopped before the node was ready")
 }
 
 async fn start_node(config: varve_node::Config) -> Result<Node> {
@@ -83,33 +130,60 @@ async fn start_node(config: varve_node::Config) -> Result<Node> {
     }
 }
 
-/// The part of `up` between the node's start and its stop.
-struct Serving<'a> {
-    node: &'a Node,
+/// The part of `up` from the node's start to its stop.
+struct Run<'a> {
     lock: &'a Lock<'a>,
+    cluster: Option<&'a Cluster>,
     settings: Settings,
     token: Token,
+    volumes: Vec<(String, u64)>,
     output: Output,
 }
 
-impl Serving<'_> {
-    async fn run(self, wanted: &[(String, u64)], stop: &mut StopSignals) -> Result<()> {
-        let Serving { node, lock, settings, token, output } = self;
+impl Run<'_> {
+    async fn run(self, config: varve_node::Config, stop: &mut StopSignals) -> Result<Ending> {
+        let start = async {
+            match self.cluster {
+                Some(cluster) => forming::start_in(cluster, self.lock, start_node(config)).await,
+                None => start_node(config).await.map(Some),
+            }
+        };
+        let node = tokio::select! {
+            node = start => node?,
+            () = stop.next() => return Err(stopped_early()),
+        };
+        let Some(node) = node else { return Ok(Ending::Removed) };
+        let ending = self.serve(&node, stop).await;
+        tokio::select! {
+            () = node.stop() => ending,
+            () = stop.next() => Err(Error::unavailable("stopped without a checkpoint; no acknowledged write is lost")),
+        }
+    }
+
+    async fn serve(self, node: &Node, stop: &mut StopSignals) -> Result<Ending> {
+        let Run { lock, cluster, settings, token, volumes, output } = self;
         let Sockets { admin, nbd, endpoints } = Sockets::bind(&settings, node.gateway_memory_bytes()).await?;
         let volume_uris = nbd_uris(&endpoints, settings.nbd_tls);
-        let volumes = ensure_volumes(node, wanted, &volume_uris).await?;
+        let volumes = tokio::select! {
+            volumes = ensure_volumes(node, &volumes, &volume_uris) => volumes?,
+            () = stop.next() => return Err(stopped_early()),
+        };
         lock.write(&settings)?;
         lock.write(&endpoints)?;
 
         let scrub_every = settings.scrub_every();
         let nbd = nbd.serve(node.cores());
-        let config = varve_admin::Config { token, volume_uris, join_tokens: None, scrub_every };
+        let join_tokens = cluster.map(|_| forming::join_tokens(lock.directory()));
+        let config = varve_admin::Config { token, volume_uris, join_tokens, scrub_every };
         let admin = admin.map(|listener| varve_admin::Server::start(listener, node.clone(), config));
         let schedule =
             scrub_every.map(|every| tokio::spawn(varve_admin::scrub_on_schedule(node.clone(), every)));
-        announce(&node.report().await, &endpoints, &volumes, output);
+        announce(&node.report().await, &settings, &endpoints, &volumes, output);
 
-        stop.next().await;
+        let ending = tokio::select! {
+            () = stop.next() => Ending::Stopped,
+            () = node.removed() => Ending::Removed,
+        };
         tracing::info!("stopping");
         if let Some(schedule) = schedule {
             schedule.abort();
@@ -118,7 +192,7 @@ impl Serving<'_> {
             admin.stop().await;
         }
         nbd.stop().await;
-        Ok(())
+        Ok(ending)
     }
 }
 
@@ -140,7 +214,7 @@ async fn ensure_volumes(node: &Node, wanted: &[(String, u64)], uris: &VolumeUris
     Ok(volumes)
 }
 
-fn announce(report: &Report, endpoints: &Endpoints, volumes: &[Volume], output: Output) {
+fn announce(report: &Report, settings: &Settings, endpoints: &Endpoints, volumes: &[Volume], output: Output) {
     #[derive(Serialize)]
     struct Ready<'a> {
         ready: bool,
@@ -160,6 +234,15 @@ fn announce(report: &Report, endpoints: &Endpoints, volumes: &[Volume], output: 
     for Volume { info: VolumeInfo { name, size_bytes, online, .. }, uris } in volumes {
         let size = if *online { bytes(*size_bytes) } else { "offline".to_owned() };
         lines.extend(uris.iter().map(|uri| format!("Volume {name} ({size}) is at {uri}")));
+        if endpoints.nbd.is_some() && !settings.listen.is_loopback() {
+            lines
+                .push(format!("Admit clients beyond loopback with: varve volume allow {name} --add NETWORK"));
+        }
+    }
+    if let Some(own) = report.nodes.iter().find(|node| node.id == report.node && report.quorum.is_some()) {
+        let size = count(report.nodes.len() as u64, "node");
+        let advice = "`varve node token` gives a token with which to add one";
+        lines.push(format!("This is {} at {}, in a cluster of {size}; {advice}.", own.name, own.address));
     }
     let places = [
         endpoints.nbd.map(|address| format!("NBD on {address}")),
@@ -180,35 +263,5 @@ fn announce(report: &Report, endpoints: &Endpoints, volumes: &[Volume], output: 
     // A node serves on although nobody reads what it prints.
     if let Err(error) = output.show(&ready, lines) {
         tracing::warn!("{}", error.message);
-    }
-}
-
-/// A core that has panicked would leave its clients waiting for ever. Release builds abort anyway.
-fn abort_on_panic() {
-    let report = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        report(panic);
-        std::process::abort();
-    }));
-}
-
-struct StopSignals {
-    terminate: Signal,
-    interrupt: Signal,
-}
-
-impl StopSignals {
-    fn catch() -> std::io::Result<StopSignals> {
-        Ok(StopSignals {
-            terminate: signal(SignalKind::terminate())?,
-            interrupt: signal(SignalKind::interrupt())?,
-        })
-    }
-
-    async fn next(&mut self) {
-        tokio::select! {
-            _ = self.terminate.recv() => {}
-            _ = self.interrupt.recv() => {}
-        }
     }
 }

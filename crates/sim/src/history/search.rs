@@ -59,9 +59,17 @@ impl fmt::Display for Step {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Fate {
+    Waiting,
+    Placed,
+    /// A write in doubt that never lands.
+    Dropped,
+}
+
 struct Search<'a> {
     steps: &'a [Step],
-    tried: BTreeSet<(Vec<bool>, Value)>,
+    tried: BTreeSet<(Vec<Fate>, Value)>,
     /// The latest step that was due and could not be placed.
     stuck: usize,
 }
@@ -69,54 +77,53 @@ struct Search<'a> {
 /// `steps` are in the order in which they began. Fails with the one that no order gets past.
 pub fn linearize(steps: &[Step]) -> Result<(), usize> {
     let mut search = Search { steps, tried: BTreeSet::new(), stuck: 0 };
-    let mut placed = vec![false; steps.len()];
-    if search.extend(&mut placed, [Stamp::ZERO; GRAINS_PER_BLOCK]) { Ok(()) } else { Err(search.stuck) }
+    let found = search.extend(vec![Fate::Waiting; steps.len()], [Stamp::ZERO; GRAINS_PER_BLOCK]);
+    if found { Ok(()) } else { Err(search.stuck) }
 }
 
 impl Search<'_> {
-    fn extend(&mut self, placed: &mut [bool], value: Value) -> bool {
+    fn extend(&mut self, mut fates: Vec<Fate>, value: Value) -> bool {
         let steps = self.steps;
         // A read that may come next and fits is never better left for later.
         let (due, open) = loop {
-            let waiting = (0..steps.len()).filter(|at| !placed[*at] && steps[*at].certain);
-            let Some(due) = waiting.min_by_key(|at| steps[*at].during.end) else { return true };
+            let waiting = (0..steps.len()).filter(|at| fates[*at] == Fate::Waiting);
+            let due = waiting.min_by_key(|at| steps[*at].during.end);
+            let Some(due) = due.filter(|due| steps[*due].during.end != NEVER) else { return true };
             let open = steps.partition_point(|step| step.during.start < steps[due].during.end);
             let fits = |at: &usize| {
-                !placed[*at] && steps[*at].writer.is_none() && steps[*at].applied_to(value) == value
+                fates[*at] == Fate::Waiting && steps[*at].writer.is_none() && steps[*at].applied_to(value) == value
             };
             match (0..open).find(fits) {
-                Some(read) => placed[read] = true,
+                Some(read) => fates[read] = Fate::Placed,
                 None => break (due, open),
             }
         };
-        if !self.tried.insert((placed.to_vec(), value)) {
+        if !self.tried.insert((fates.clone(), value)) {
             return false;
         }
         self.stuck = self.stuck.max(due);
-        let mut writes: Vec<_> = (0..open).filter(|at| self.may_write(placed, value, *at)).collect();
+        let mut writes: Vec<_> = (0..open).filter(|at| self.may_write(&fates, value, *at)).collect();
         writes.sort_by_key(|at| steps[*at].during.end);
-        writes.into_iter().any(|write| {
-            let mut placed = placed.to_vec();
-            placed[write] = true;
-            self.extend(&mut placed, steps[write].applied_to(value))
-        })
+        let mut go_on = |at: usize, fate, value| {
+            let mut fates = fates.clone();
+            fates[at] = fate;
+            self.extend(fates, value)
+        };
+        writes.into_iter().any(|write| go_on(write, Fate::Placed, steps[write].applied_to(value)))
+            || (!steps[due].certain && go_on(due, Fate::Dropped, value))
     }
 
-    fn may_write(&self, placed: &[bool], value: Value, at: usize) -> bool {
+    fn may_write(&self, fates: &[Fate], value: Value, at: usize) -> bool {
         let write = &self.steps[at];
-        if placed[at] || write.writer.is_none() {
+        if fates[at] != Fate::Waiting || write.writer.is_none() {
             return false;
         }
-        let among = |is_placed: bool| {
-            self.steps.iter().zip(placed).filter(move |(_, it)| **it == is_placed).map(|(step, _)| step)
-        };
-        let awaited = |grain, stamp| among(false).any(|step| step.sees(grain, stamp));
-        let covered =
-            || write.grains.iter().enumerate().filter_map(|(grain, stamp)| Some((grain, (*stamp)?)));
-        let too_late =
-            || among(true).any(|step| step.during.start > write.during.end || write.is_barred_by(step));
+        let among = |fate| self.steps.iter().zip(fates).filter(move |(_, it)| **it == fate).map(|(step, _)| step);
+        let awaited = |grain, stamp| among(Fate::Waiting).any(|step| step.sees(grain, stamp));
+        let covered = || write.grains.iter().enumerate().filter_map(|(grain, stamp)| Some((grain, (*stamp)?)));
+        let barred = || among(Fate::Placed).any(|step| write.is_barred_by(step));
         // A write in doubt that nobody sees may as well never land.
-        (write.certain || (covered().any(|(grain, stamp)| awaited(grain, stamp)) && !too_late()))
+        (write.certain || (covered().any(|(grain, stamp)| awaited(grain, stamp)) && !barred()))
             && covered().all(|(grain, _)| value[grain] == Stamp::ZERO || !awaited(grain, value[grain]))
     }
 }
@@ -165,13 +172,13 @@ mod tests {
     #[test]
     fn the_search_agrees_with_brute_force() {
         let mut verdicts = [0; 2];
-        for seed in 0..5000 {
+        for seed in 0..20_000 {
             let steps = random_steps(&Dice::new(seed, 0));
             let expected =
                 by_brute_force(&steps.iter().collect::<Vec<_>>(), &[], [Stamp::ZERO; GRAINS_PER_BLOCK]);
             assert_eq!(linearize(&steps).is_ok(), expected, "seed {seed}");
             verdicts[usize::from(expected)] += 1;
         }
-        assert!(verdicts.iter().all(|count| *count > 1000), "{verdicts:?}");
+        assert!(verdicts.iter().all(|count| *count > 4000), "{verdicts:?}");
     }
 }

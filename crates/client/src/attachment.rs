@@ -128,7 +128,8 @@ impl Attachment {
             let (client, operation) = (sender.clone(), make(attach));
             Box::pin(async move { client.send(store, operation).await? })
         };
-        while client.cores().lease().has_ended() {
+        // A lease that has lapsed may turn out to have ended, and would take the attachment with it.
+        while !client.cores().lease().holds() {
             backoff.wait(ATTACH_PATIENCE, no_lease()).await?;
         }
         let attachment = Self(Rc::new(Shared {

@@ -191,6 +191,7 @@ impl Controller {
         let own = control.status();
         for posting in &all {
             let Some(owner) = posting.owner else { continue };
+            control.doubt_if_removed(owner);
             let seen = control.seen();
             let status = if owner == control.this() { Some(&own) } else { seen.statuses.get(&owner) };
             match status.filter(|_| postings.seats.iter().any(|seat| seat.node == owner)) {

@@ -74,12 +74,25 @@ impl Control {
         self.map().nodes.iter().map(|node| NodeId(node.id)).filter(|node| *node != self.this()).collect()
     }
 
-    async fn doubt(&self, node: NodeId) {
-        match self.records().doubt(node).await {
-            Ok(_) => sleep(DOUBT_PAUSE).await,
-            Err(_) => sleep(TICK).await,
+    /// Returns whether it has begun to, which it does not for a node twice or for many at once.
+    fn doubt(self: &Arc<Self>, node: NodeId) -> bool {
+        let (control, mut seen) = (self.clone(), self.seen());
+        let begins = seen.doubting.len() < MOST_DOUBTS && seen.doubting.insert(node);
+        if begins {
+            spawn_local(async move {
+                sleep(if control.records().doubt(node).await.is_ok() { DOUBT_PAUSE } else { TICK }).await;
+                control.seen().doubting.remove(&node);
+            });
         }
-        self.seen().doubting.remove(&node);
+        begins
+    }
+
+    /// Nobody probes a node that has left the map, yet its lease may still keep an office or a store.
+    pub fn doubt_if_removed(self: &Arc<Self>, node: NodeId) {
+        let map = self.map();
+        if node.0 <= map.last_node && map.node(node).is_none() {
+            self.doubt(node);
+        }
     }
 }
 
@@ -105,11 +118,8 @@ pub async fn watch_peers(control: Arc<Control>) {
         doubts.retain(|node, _| silent.binary_search(node).is_ok());
         silent.sort_by_key(|node| doubts.get(node).copied());
         for node in silent {
-            let mut seen = control.seen();
-            if seen.doubting.len() < MOST_DOUBTS && seen.doubting.insert(node) {
+            if control.doubt(node) {
                 doubts.insert(node, Instant::now());
-                let control = control.clone();
-                spawn_local(async move { control.doubt(node).await });
             }
         }
         sleep(TICK).await;

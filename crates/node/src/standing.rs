@@ -25,6 +25,8 @@ pub async fn keep_lease(control: Arc<Control>) {
         let lease = control.cores.lease();
         let outcome = if lease.has_ended() {
             control.acquire_lease().await
+        } else if control.map().node(control.this()).is_none() {
+            control.records().surrender(&lease).await
         } else {
             control.records().renew(&lease).await
         };
@@ -83,7 +85,7 @@ impl Control {
     }
 
     /// Returns the controller's node.
-    async fn elect(&self) -> Result<Option<NodeId>> {
+    async fn elect(self: &Arc<Self>) -> Result<Option<NodeId>> {
         let Some(holder) = self.cores.lease().holder().filter(|_| self.cores.lease().holds()) else {
             return Ok(None);
         };
@@ -93,6 +95,10 @@ impl Control {
             Some(sitting) => sitting != holder && !self.records().is_leased(sitting).await?,
             None => true,
         };
+        sitting
+            .into_iter()
+            .filter(|_| !vacant)
+            .for_each(|sitting| self.doubt_if_removed(NodeId(sitting.node)));
         if vacant {
             let revision = found.map(|found| found.revision).unwrap_or_default();
             self.records().swap("", revision, Some(&ControllerRecord { holder })).await?;

@@ -91,7 +91,9 @@ impl Search<'_> {
             let Some(due) = due.filter(|due| steps[*due].during.end != NEVER) else { return true };
             let open = steps.partition_point(|step| step.during.start < steps[due].during.end);
             let fits = |at: &usize| {
-                fates[*at] == Fate::Waiting && steps[*at].writer.is_none() && steps[*at].applied_to(value) == value
+                fates[*at] == Fate::Waiting
+                    && steps[*at].writer.is_none()
+                    && steps[*at].applied_to(value) == value
             };
             match (0..open).find(fits) {
                 Some(read) => fates[read] = Fate::Placed,
@@ -118,9 +120,11 @@ impl Search<'_> {
         if fates[at] != Fate::Waiting || write.writer.is_none() {
             return false;
         }
-        let among = |fate| self.steps.iter().zip(fates).filter(move |(_, it)| **it == fate).map(|(step, _)| step);
+        let among =
+            |fate| self.steps.iter().zip(fates).filter(move |(_, it)| **it == fate).map(|(step, _)| step);
         let awaited = |grain, stamp| among(Fate::Waiting).any(|step| step.sees(grain, stamp));
-        let covered = || write.grains.iter().enumerate().filter_map(|(grain, stamp)| Some((grain, (*stamp)?)));
+        let covered =
+            || write.grains.iter().enumerate().filter_map(|(grain, stamp)| Some((grain, (*stamp)?)));
         let barred = || among(Fate::Placed).any(|step| write.is_barred_by(step));
         // A write in doubt that nobody sees may as well never land.
         (write.certain || (covered().any(|(grain, stamp)| awaited(grain, stamp)) && !barred()))

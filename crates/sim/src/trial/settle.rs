@@ -62,7 +62,10 @@ impl Trial {
             let Some(report) = self.report(&host).await else {
                 return Ok(Some(format!("{} is not ready", host.id)));
             };
-            let Some(flaw) = flaw(&report) else { continue };
+            let leased = host.node().is_some_and(|node| node.cores().lease().holds());
+            let Some(flaw) = flaw(&report).or((!leased).then(|| "it has no lease".to_owned())) else {
+                continue;
+            };
             // These are tried again if they fail.
             for node in report.nodes.iter().filter(|node| node.maintenance) {
                 drop(self.command(Command::Maintenance { node: NodeId(node.id), on: false }).await);

@@ -1,5 +1,6 @@
 //! Seeds, the safety rules each broken on purpose, and scripted faults.
 
+mod cluster_regressions;
 mod cluster_rules;
 mod cluster_scenarios;
 mod fleet;

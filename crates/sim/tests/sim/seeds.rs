@@ -1,6 +1,6 @@
 //! A share of the soak, and the checks that the simulator itself works.
 
-use varve_sim::{Config, Coverage, Verbosity, simulate};
+use varve_sim::{Config, Coverage, Verbosity, simulate, simulate_cluster};
 
 fn run(seeds: std::ops::Range<u64>) -> Coverage {
     let mut coverage = Coverage::default();
@@ -58,12 +58,20 @@ fn the_first_seeds_pass_and_reach_every_path() {
     assert_eq!(missed, [""; 0]);
 }
 
-#[test]
-fn a_seed_replays_exactly() {
-    let hash = |seed| simulate(Config::from_seed(seed), Verbosity::Quiet).trace_hash;
+fn replays_exactly(hash: fn(u64) -> u64) {
     let hashes: Vec<_> = (200..220).map(hash).collect();
     // Another thread has other addresses, task ids and thread-local state.
     let again = std::thread::spawn(move || (200..220).rev().map(hash).collect::<Vec<_>>());
     assert!(again.join().unwrap().iter().rev().eq(&hashes));
     assert!(hashes.windows(2).all(|pair| pair[0] != pair[1]));
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    replays_exactly(|seed| simulate(Config::from_seed(seed), Verbosity::Quiet).trace_hash);
+}
+
+#[test]
+fn a_cluster_seed_replays_exactly() {
+    replays_exactly(|seed| simulate_cluster(seed, Verbosity::Quiet).trace_hash);
 }

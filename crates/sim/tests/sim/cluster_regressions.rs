@@ -1,0 +1,37 @@
+//! Faults that seeds have found in clusters, as scripts.
+
+use crate::fleet::{Fleet, TAKEOVER, seconds};
+use crate::site::holds;
+use std::time::Duration;
+use tokio::time::sleep;
+use varve_cluster::NodeId;
+
+#[test]
+fn a_controller_that_leaves_the_cluster_is_succeeded() {
+    holds(|seed| {
+        Fleet::run(seed, 4, 3, async |fleet| {
+            fleet.until(2, |report| report.nodes[0].controller).await?;
+            fleet.ask(2, async |node| node.drain_node("1").await).await?;
+            while fleet.state.map().node(NodeId(1)).is_some() {
+                sleep(Duration::from_millis(1)).await;
+            }
+            if seed % 2 == 0 {
+                fleet.cut_power(1);
+            }
+            seconds(2).await;
+            fleet.until(2, |report| report.nodes.iter().any(|node| node.controller)).await.map(drop)
+        })
+    });
+}
+
+#[test]
+fn a_node_that_wakes_without_its_lease_takes_new_clients() {
+    holds(|seed| {
+        Fleet::run(seed, 3, 3, async |fleet| {
+            fleet.node(2).pause(true);
+            sleep(TAKEOVER).await;
+            fleet.node(2).pause(false);
+            fleet.client(2).await?.write(0, 1).await
+        })
+    });
+}

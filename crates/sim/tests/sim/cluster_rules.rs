@@ -4,7 +4,7 @@ use crate::fleet::{Client, Fleet, TAKEOVER, seconds};
 use crate::site::{Check, FOR_EVER, guards, text};
 use std::time::Duration;
 use tokio::time::{sleep, timeout};
-use varve_cluster::NodeId;
+use varve_cluster::{NodeId, StoreRecord};
 use varve_io::sabotage::Fault;
 use varve_sim::{Ailment, ensure};
 
@@ -78,16 +78,26 @@ fn a_store_is_taken_only_from_an_owner_that_has_let_go() {
         Fleet::run(seed, 3, 3, async |fleet| {
             let old = fleet.client(1).await?;
             old.write(0, 1).await?;
-            // It does not learn of the move, and its lease holds for a while yet.
-            fleet.state.cut(OWNER);
-            if timeout(Duration::from_secs(2), fleet.move_to(2)).await == Ok(Ok(())) {
-                fleet.client(2).await?.write(0, 2).await?;
-                ensure!(old.try_read(0).await != Some(1), "the old owner answers with the old block");
+            // The owner lets go, but its word to node 2 is held up, and it takes the store back.
+            let hold_up = async {
+                while fleet.state.all::<StoreRecord>()[0].holder.is_some() {
+                    sleep(Duration::from_millis(1)).await;
+                }
+                fleet.cut(1, 2);
+            };
+            drop(tokio::join!(biased; hold_up, timeout(Duration::from_secs(1), fleet.move_to(2))));
+            seconds(10).await;
+            old.write(0, 2).await?;
+            fleet.mend();
+            fleet.cut(1, 2);
+            if let Ok(Ok(new)) = timeout(Duration::from_secs(3), fleet.client(2)).await
+                && new.try_write(0, 3).await
+            {
+                ensure!(old.try_read(0).await != Some(2), "the old owner answers with the old block");
             }
             fleet.mend();
-            fleet.move_to(2).await?;
-            fleet.client(2).await?.write(0, 3).await?;
-            fleet.client(1).await?.expect(0..1, 3).await
+            fleet.client(2).await?.write(0, 4).await?;
+            fleet.client(1).await?.expect(0..1, 4).await
         })
     });
 }
@@ -136,7 +146,8 @@ fn blocks_of_a_revoked_grant_are_not_committed() {
             idle.fill(0..4, 1).await?;
             seconds(11).await;
             // This grant takes the place of the idle one, which its gateway still fills.
-            busy.fill(10..14, 2).await?;
+            busy.fill(20..24, 2).await?;
+            seconds(3).await;
             idle.fill(4..12, 3).await?;
             seconds(3).await;
             fleet.cut_power(1);

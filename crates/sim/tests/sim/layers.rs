@@ -3,6 +3,8 @@
 use crate::site::{BLOCK, Check, guards, text};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
+use tokio::time::sleep;
 use varve_cluster::{
     DriveId, DriveRecord, Epoch, Lease, Memory, PoolRecord, Records, Revision, StoreId, StoreRecord,
 };
@@ -22,16 +24,16 @@ fn label(drive: u32) -> Label {
     Label::new(1, DriveId(drive), drive.into(), DISK_BYTES)
 }
 
-/// Two drives and a cluster state that any number of owners can reach.
+/// Drives and a cluster state that any number of owners can reach.
 struct Shared {
     shelf: Arc<Shelf>,
     records: Records,
 }
 
 impl Shared {
-    async fn new(machine: &Machine) -> Result<Self> {
+    async fn new(machine: &Machine, drives: u32) -> Result<Self> {
         let (shelf, records) = (Arc::new(Shelf::new(FIRST_NODE)), Records(Arc::new(Memory::default())));
-        for id in 1..=2 {
+        for id in 1..=drives {
             let drive =
                 Drive::format(machine.open(machine.new_disk(DISK_BYTES, 512))?, label(id)).await.unwrap();
             shelf.update(|inventory| {
@@ -67,6 +69,11 @@ impl Shared {
     }
 }
 
+async fn create_dataset(store: &Store) -> Result<()> {
+    let create = Action::Create(Dataset::new(DATASET, "d".to_owned(), vec![], None));
+    store.commit(Transaction::default().change(DATASET, create), None).await
+}
+
 async fn write(store: &Store, byte: u8) -> Result<()> {
     store.commit(Transaction::default().write(Key::new(DATASET, 0, 0), vec![byte; BLOCK].into()), None).await
 }
@@ -79,10 +86,9 @@ async fn read(store: &Store) -> Result<u8> {
 fn two_owners(seed: u64, script: impl AsyncFnOnce(Store, Lease, Store) -> Check) -> Check {
     let machine = Machine::new(seed, Verbosity::Quiet);
     let take_over = async {
-        let (shared, lease) = (Shared::new(&machine).await?, Lease::default());
+        let (shared, lease) = (Shared::new(&machine, 2).await?, Lease::default());
         let old = shared.open(lease.clone()).await?;
-        let create = Action::Create(Dataset::new(DATASET, "d".to_owned(), vec![], None));
-        old.commit(Transaction::default().change(DATASET, create), None).await?;
+        create_dataset(&old).await?;
         write(&old, 1).await?;
         Ok((old, lease, shared.open(Lease::default()).await?))
     };
@@ -117,6 +123,40 @@ fn an_old_owner_answers_no_read_after_its_lease() {
             ensure!(answer.is_err(), "the old owner answers {answer:?}");
             Ok(())
         })
+    });
+}
+
+#[test]
+fn an_old_owner_s_sweep_spares_a_later_epoch() {
+    guards(Fault::DeleteLaterEpoch, |seed| {
+        let machine = Machine::new(seed, Verbosity::Quiet);
+        let main = async {
+            let all = Shared::new(&machine, 3).await?;
+            let old = all.open(Lease::default()).await?;
+            create_dataset(&old).await?;
+            sleep(Duration::from_secs(60)).await;
+
+            // The new owner reaches the third drive only after its takeover, so that has no fence.
+            let some = Shared { shelf: Arc::new(Shelf::new(FIRST_NODE)), records: all.records.clone() };
+            let whole = all.shelf.inventory();
+            some.shelf.update(|inventory| {
+                (inventory.map, inventory.drives) = (whole.map.clone(), whole.drives.clone());
+                inventory.drives.remove(&DriveId(3));
+            });
+            let new = some.open(Lease::default()).await?;
+            some.shelf.update(|inventory| inventory.drives = whole.drives.clone());
+            for block in (0..200).step_by(4) {
+                let write =
+                    Transaction::default().write(Key::new(DATASET, 0, block), vec![1; 4 * BLOCK].into());
+                new.commit(write, None).await?;
+            }
+            // An idle owner sweeps every ten minutes.
+            sleep(Duration::from_secs(550)).await;
+            Ok(new.scrub(|_| ()).await?.damaged)
+        };
+        let damaged = machine.run(Ending::Kill, main).expect("no crash is planned").map_err(text)?;
+        ensure!(damaged == 0, "{damaged} of the new owner's pieces are gone");
+        Ok(())
     });
 }
 

@@ -1,12 +1,23 @@
 //! A share of the soak, and the checks that the simulator itself works.
 
-use varve_sim::{Config, Coverage, Verbosity, simulate, simulate_cluster};
+use varve_sim::{Config, Coverage, Outcome, Verbosity, simulate, simulate_cluster};
 
-fn run(seeds: std::ops::Range<u64>) -> Coverage {
+fn machine(seed: u64) -> Outcome {
+    simulate(Config::from_seed(seed), Verbosity::Quiet)
+}
+
+fn cluster(seed: u64) -> Outcome {
+    simulate_cluster(seed, Verbosity::Quiet)
+}
+
+fn run(kind: &str, seeds: std::ops::Range<u64>, simulate: fn(u64) -> Outcome) -> Coverage {
     let mut coverage = Coverage::default();
     for seed in seeds {
-        let outcome = simulate(Config::from_seed(seed), Verbosity::Quiet);
-        assert_eq!(outcome.violation, None, "replay it with `cargo run -p varve-sim -- --seed {seed}`");
+        let outcome = simulate(seed);
+        assert_eq!(
+            outcome.violation, None,
+            "replay it with `cargo run -p varve-sim -- --kind {kind} --seed {seed}`"
+        );
         coverage.merge(&outcome.coverage);
     }
     coverage
@@ -14,7 +25,7 @@ fn run(seeds: std::ops::Range<u64>) -> Coverage {
 
 #[test]
 fn the_first_seeds_pass_and_reach_every_path() {
-    let coverage = run(0..150);
+    let coverage = run("machine", 0..150, machine);
     let paths = [
         "clean stops",
         "cleaned bytes",
@@ -58,7 +69,61 @@ fn the_first_seeds_pass_and_reach_every_path() {
     assert_eq!(missed, [""; 0]);
 }
 
-fn replays_exactly(hash: fn(u64) -> u64) {
+#[test]
+fn the_first_cluster_seeds_pass_and_reach_every_path() {
+    let coverage = run("cluster", 0..150, cluster);
+    let paths = [
+        "addresses changed",
+        "clean stops",
+        "damaged copies found by a scrub",
+        "dead nodes rebuilt",
+        "deaths under a promise",
+        "doubts cleared",
+        "drives marked out",
+        "faults in a recovery",
+        "faults in a repair",
+        "faults in a takeover",
+        "faults: crash",
+        "faults: cut off from the state",
+        "faults: decay",
+        "faults: drive errors and stalls",
+        "faults: network noise",
+        "faults: one-way partition",
+        "faults: partition",
+        "faults: pause",
+        "faults: power cut to all",
+        "faults: silent drive errors",
+        "faults: state down",
+        "faults: state noise",
+        "faults: wall clock jump",
+        "grants for the bulk path",
+        "leases taken away",
+        "moves to a node",
+        "moves to a pool",
+        "network: bits flipped",
+        "network: connections refused",
+        "network: pipes held up",
+        "network: resets",
+        "network: writes delayed",
+        "network: writes duplicated",
+        "network: writes lost",
+        "nodes added",
+        "nodes drained",
+        "nodes put in maintenance",
+        "promises kept",
+        "recoveries",
+        "requests given up",
+        "single machines that became clusters",
+        "snapshots",
+        "state: commits that landed late",
+        "writes in doubt that were fenced",
+    ];
+    let missed: Vec<_> = paths.into_iter().filter(|path| coverage.get(path) == 0).collect();
+    assert_eq!(missed, [""; 0]);
+}
+
+fn replays_exactly(simulate: fn(u64) -> Outcome) {
+    let hash = move |seed| simulate(seed).trace_hash;
     let hashes: Vec<_> = (200..220).map(hash).collect();
     // Another thread has other addresses, task ids and thread-local state.
     let again = std::thread::spawn(move || (200..220).rev().map(hash).collect::<Vec<_>>());
@@ -68,10 +133,10 @@ fn replays_exactly(hash: fn(u64) -> u64) {
 
 #[test]
 fn a_seed_replays_exactly() {
-    replays_exactly(|seed| simulate(Config::from_seed(seed), Verbosity::Quiet).trace_hash);
+    replays_exactly(machine);
 }
 
 #[test]
 fn a_cluster_seed_replays_exactly() {
-    replays_exactly(|seed| simulate_cluster(seed, Verbosity::Quiet).trace_hash);
+    replays_exactly(cluster);
 }

@@ -5,6 +5,7 @@
 
 use super::Upkeep;
 use varve_io::Result;
+use varve_io::sabotage::{Fault, broken};
 use varve_pool::Layout;
 
 impl Upkeep {
@@ -34,7 +35,7 @@ impl Upkeep {
             let mut naming =
                 view.layout(number).into_iter().chain(condemned().filter(|layout| layout.number == number));
             let named = naming.any(|layout| layout.places.contains(&place));
-            (!named && place.epoch <= owner.epoch.0).then(|| Layout {
+            (!named && (place.epoch <= owner.epoch.0 || broken(Fault::DeleteLaterEpoch))).then(|| Layout {
                 epoch: place.epoch,
                 number,
                 places: vec![place],

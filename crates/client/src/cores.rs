@@ -6,10 +6,12 @@ use std::rc::Rc;
 use std::sync::{Arc, RwLock};
 use tokio::sync::{mpsc, oneshot};
 use varve_cluster::{Lease, Records, StoreId};
-use varve_io::{Result, error};
+use varve_io::{LocalFuture, Result, error};
 use varve_pool::{Reach, Shelf};
 use varve_rpc::{Incoming, Links, Network, Server};
 use varve_store::Resources;
+
+type Equip = Box<dyn FnOnce(&mut Server, &Client)>;
 
 enum Letter {
     Job(Box<dyn FnOnce(Client) + Send>),
@@ -45,7 +47,12 @@ pub struct Mailbox {
 
 impl Mailbox {
     /// A core's main task. `equip` adds the calls of the layers above to those that it answers.
-    pub async fn serve(mut self, resources: Resources, equip: impl FnOnce(&mut Server, &Client)) {
+    pub fn serve(self, resources: Resources, equip: Equip) -> LocalFuture<'static, ()> {
+        // Boxed, so that it is compiled in this crate and not in the caller's.
+        Box::pin(self.run(resources, equip))
+    }
+
+    async fn run(mut self, resources: Resources, equip: Equip) {
         let Surroundings { shelf, network, .. } = &self.cores.0.surroundings;
         let mut server = Server::new(shelf.clone());
         varve_pool::serve(&mut server, shelf);

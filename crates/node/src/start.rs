@@ -11,10 +11,11 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
-use varve_client::{Cores, Surroundings};
+use varve_client::{Client, Cores, Surroundings};
 use varve_cluster::{Embedded, Map, NodeRecord, Records, State};
 use varve_io::{ErrorKind, Progress, Result, fail};
 use varve_pool::Shelf;
+use varve_rpc::Server;
 use varve_store::{Resources, Tuning};
 
 pub const MIN_MEMORY_BYTES: u64 = 128 << 20;
@@ -139,13 +140,11 @@ impl Node {
         for (index, mailbox) in mailboxes.into_iter().enumerate() {
             let shared = control.clone();
             let main = move || {
-                Box::pin(mailbox.serve(
-                    Resources::new(cache_bytes, layer_bytes, tuning),
-                    move |server, client| {
-                        varve_volume::serve(server, client);
-                        crate::calls::serve(server, &shared);
-                    },
-                )) as _
+                let equip = move |server: &mut Server, client: &Client| {
+                    varve_volume::serve(server, client);
+                    crate::calls::serve(server, &shared);
+                };
+                mailbox.serve(Resources::new(cache_bytes, layer_bytes, tuning), Box::new(equip))
             };
             control.platform.start_core(index, Box::new(main))?;
         }

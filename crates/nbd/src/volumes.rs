@@ -11,6 +11,14 @@ use varve_volume::{Error, ErrorKind, Target, Volume};
 
 use crate::export::{Backend, Device, Export, Exports, Extent, Failure, FailureKind, Payload};
 
+impl crate::Listeners {
+    /// Not generic, so that the path of a request is compiled here, and optimised in full.
+    #[inline(never)]
+    pub fn serve_volumes(self, cores: Cores) -> crate::Server {
+        self.serve(cores)
+    }
+}
+
 impl Backend for Cores {
     type Exports = Client;
 

@@ -172,7 +172,7 @@ impl Run<'_> {
         lock.write(&endpoints)?;
 
         let scrub_every = settings.scrub_every();
-        let nbd = nbd.serve(node.cores());
+        let nbd = nbd.serve_volumes(node.cores());
         let join_tokens = cluster.map(|_| forming::join_tokens(lock.directory()));
         let config = varve_admin::Config { token, volume_uris, join_tokens, scrub_every };
         let admin = admin.map(|listener| varve_admin::Server::start(listener, node.clone(), config));

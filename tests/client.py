@@ -6,7 +6,7 @@ import time
 import nbd
 import pytest
 from harness import MIB, wait_for
-from load import DEPTH, Load
+from load import DEPTH, Load, Request
 
 DEATH_PAUSE_SECONDS = 10
 MOVE_PAUSE_SECONDS = 1
@@ -72,11 +72,23 @@ class Client(Load):
             self._failure = failure
         self._handle = None
 
+    def _reconnect(self):
+        """A change of the lost connection may land until its range is written again, and never after."""
+        doubts = self.model.in_doubt
+        self.verify()
+        self.model.in_doubt = doubts
+        handle = self.node.connect(self.name)
+        for offset, length in sorted({(request.offset, request.length) for request in doubts}):
+            fresh = Request(offset, length, self.rng.randbytes(length))
+            doubts.append(fresh)
+            handle.pwrite(fresh.written, offset)
+            self.model.contents[fresh.span] = fresh.written
+        self.model.in_doubt, self._handle = [], handle
+
     def _turn(self):
         try:
             if not self._handle:
-                self.verify()
-                self.connect()
+                self._reconnect()
             elif self._finishing:
                 self._collect()
             else:

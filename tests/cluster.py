@@ -20,7 +20,7 @@ class Member(Node):
         super().__init__(root, drives=drives, listen=host.address, **options)
         self.name = root.name
         self.nbd_port, self.admin_port = 10809, 9400
-        self.flags += ["--node-name", self.name, *self.move_to(host)]
+        self.flags += self.move_to(host)
         self.clients = clients
 
     def move_to(self, host):
@@ -32,6 +32,9 @@ class Member(Node):
     def first_flags(self):
         drives = [f"--drive={path}{self.drive_options}" for path in self.drives]
         return drives + self.flags
+
+    def run(self, *args, **options):
+        return super().run(*args, **{"prefix": self.prefix} | options)
 
     def create_volume(self, name, size, copies=None):
         uri = super().create_volume(name, size, copies)
@@ -96,7 +99,8 @@ class Cluster:
         """Starts the cluster's first node, or joins one more."""
         running = [node for node in self.nodes if node.running()]
         how = ["--join", running[0].json("node", "token")["token"]] if running else ["--cluster"]
-        return self.new_node(**options).start(*how, *flags)
+        node = self.new_node(**options)
+        return node.start(*how, "--node-name", node.name, *flags)
 
     def others(self, *nodes):
         return [node for node in self.nodes if node not in nodes]

@@ -64,7 +64,7 @@ def test_a_single_machine_becomes_a_cluster_and_then_leaves_it(make_cluster, pau
     contents = fill(first, "old")
     first.run("snapshot", "create", "old@s")
     assert protection(first, "default") == (1, "drive", 0)
-    first.restart("--cluster")
+    first.restart("--cluster", "--node-name", first.name)
     second = cluster.add()
 
     with Client(second, "busy", owner=first) as client:
@@ -111,7 +111,7 @@ def test_a_drain_is_cancelled_or_refused_and_a_dead_node_is_removed(make_cluster
         assert "strict" in first.refuses("node", "remove", third.name)
         pauses.note("a dead node is removed", client)
     assert names(fourth) == [first.name, third.name, fourth.name]
-    assert "removed" in second.refuses("up", prefix=second.prefix)
+    assert "removed" in second.refuses("up")
     check(fourth, "resting", contents)
 
 

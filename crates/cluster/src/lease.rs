@@ -7,7 +7,7 @@
 //! deletes it unless the holder has cleared the mark. So a healthy cluster writes nothing, and the
 //! proof needs only linearizable reads and clocks that run at nearly one rate.
 
-use crate::{NodeId, Record, Records, Revision};
+use crate::{NodeId, Record, Records, Revision, Versioned};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
@@ -18,6 +18,9 @@ use varve_io::{ErrorKind, Result};
 pub const LEASE_TIME: Duration = Duration::from_secs(3);
 /// A tenth more, for clocks that run at different rates.
 const DOUBT_TIME: Duration = Duration::from_millis(3300);
+/// After this long without a renewal, the next is a write. Before 3.4.42, 3.5.28 and 3.6.9, an etcd
+/// that has been paused can answer a read from its past.
+const READ_WITHIN: Duration = Duration::from_millis(1500);
 
 /// Names one lease for ever.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, prost::Message)]
@@ -34,6 +37,10 @@ pub struct LeaseRecord {
     pub holder: Holder,
     #[prost(bool, tag = "2")]
     pub doubted: bool,
+    /// How often its holder has written it since making it. A record at zero proves nothing: the
+    /// request that made it may have landed a second time, after it was taken away.
+    #[prost(uint64, tag = "3")]
+    pub writes: u64,
 }
 
 impl Record for LeaseRecord {
@@ -80,8 +87,11 @@ impl Records {
     pub async fn acquire(&self, node: NodeId, nonce: u64) -> Result<Lease> {
         let holder = Holder { node: node.0, nonce };
         let lease = Lease(Arc::new(Term { recorded: Some((holder, Instant::now())), ..Term::default() }));
-        let record = LeaseRecord { holder, doubted: false };
-        self.swap(&node.0.to_string(), Revision::default(), Some(&record)).await?;
+        let mut revision = Revision::default();
+        for writes in 0..=1 {
+            let record = LeaseRecord { holder, doubted: false, writes };
+            revision = self.swap(&node.0.to_string(), revision, Some(&record)).await?;
+        }
         lease.0.until_micros.store(LEASE_TIME.as_micros() as u64, Ordering::Release);
         Ok(lease)
     }
@@ -90,13 +100,16 @@ impl Records {
     pub async fn renew(&self, lease: &Lease) -> Result<()> {
         let Some((holder, began)) = lease.0.recorded else { return Ok(()) };
         let (until, name) = (began.elapsed() + LEASE_TIME, holder.node.to_string());
-        let Some(found) = self.get::<LeaseRecord>(&name).await?.filter(|found| found.record.holder == holder)
-        else {
+        let is_own =
+            |found: &Versioned<LeaseRecord>| found.record.holder == holder && found.record.writes > 0;
+        let Some(found) = self.get::<LeaseRecord>(&name).await?.filter(is_own) else {
             lease.end();
             return Ok(());
         };
-        if found.record.doubted {
-            self.swap(&name, found.revision, Some(&LeaseRecord { holder, doubted: false })).await?;
+        let renewed = Duration::from_micros(lease.0.until_micros.load(Ordering::Acquire)) - LEASE_TIME;
+        if found.record.doubted || began.elapsed() > renewed + READ_WITHIN {
+            let record = LeaseRecord { holder, doubted: false, writes: found.record.writes + 1 };
+            self.swap(&name, found.revision, Some(&record)).await?;
         }
         lease.0.until_micros.fetch_max(until.as_micros() as u64, Ordering::Release);
         Ok(())

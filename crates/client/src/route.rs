@@ -20,7 +20,13 @@ pub trait Operation: Clone + Serialize + DeserializeOwned + Send + 'static {
     const REPEATABLE: bool = false;
     /// How long a cluster may look for an owner. The default outlasts a takeover.
     const PATIENCE: Duration = Duration::from_secs(15);
+    const LANE: Lane = Lane::Store;
     type Reply: Serialize + DeserializeOwned + Send + 'static;
+
+    /// About how much data the reply holds.
+    fn reply_bytes(&self) -> usize {
+        0
+    }
 
     fn run(self, store: &Store) -> impl Future<Output = Result<Self::Reply>>;
 }
@@ -30,9 +36,13 @@ struct Addressed<O>(StoreId, O);
 
 impl<O: Operation> Request for Addressed<O> {
     const METHOD: u16 = O::METHOD;
-    const LANE: Lane = Lane::Store;
+    const LANE: Lane = O::LANE;
     /// `None` if the core does not own the store.
     type Reply = Option<Result<O::Reply>>;
+
+    fn reply_bytes(&self) -> usize {
+        self.1.reply_bytes()
+    }
 }
 
 /// Pauses between tries: short at first for a planned move, and never long after a takeover.
@@ -104,7 +114,8 @@ impl Client {
             None => self.find_owner(store).await?,
         };
         let reply = self.reach().call(peer, &Addressed(store, operation)).await;
-        if !matches!(reply, Ok(Some(_))) {
+        // An owner that cannot serve may not know that it has been replaced.
+        if matches!(reply, Err(_) | Ok(None | Some(Err(Error { kind: ErrorKind::Unavailable, .. })))) {
             self.0.routes.borrow_mut().remove(&store);
         }
         reply.unwrap_or_else(|silence| Some(Err(silence.into()))).ok_or_else(|| offline(store))

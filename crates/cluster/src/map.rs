@@ -46,6 +46,9 @@ pub struct Map {
     /// Set while this map only stands in for the one that a recovery is gathering from the nodes.
     #[prost(enumeration = "Recovery", optional, tag = "15")]
     pub recovery: Option<i32>,
+    /// The stamps of the last few versions, by which a writer whose reply was lost knows its change.
+    #[prost(fixed64, repeated, tag = "16")]
+    pub earlier_stamps: Vec<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]

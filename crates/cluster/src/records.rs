@@ -13,6 +13,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 const RETRY_FOR: Duration = Duration::from_secs(4);
 /// How often a change to the map starts again because another came first.
 const MAP_ATTEMPTS: u64 = 50;
+const KEPT_STAMPS: usize = 32;
 
 /// Who owns a store, and where its state lies.
 #[derive(Clone, PartialEq, prost::Message)]
@@ -187,20 +188,27 @@ impl Records {
         absent: impl Fn() -> Result<Map>,
         mut edit: impl FnMut(&mut Map) -> Result<(T, Vec<Change>)>,
     ) -> Result<(Map, T)> {
+        let mut last_value = None;
         for attempt in 0..MAP_ATTEMPTS {
             let (mut map, revision) = match self.get::<Map>("").await? {
                 Some(stored) => (stored.record, stored.revision),
                 None => (absent()?, Revision::default()),
             };
+            if let Some(value) = last_value.take().filter(|_| map.earlier_stamps.contains(&stamp)) {
+                return Ok((map, value));
+            }
             let before = map.clone();
             let (value, mut changes) = edit(&mut map)?;
             if map == before && revision != Revision::default() {
                 return Ok((map, value));
             }
+            map.earlier_stamps.insert(0, map.stamp);
+            map.earlier_stamps.truncate(KEPT_STAMPS);
             (map.version, map.stamp) = (map.version + 1, stamp);
             changes.insert(0, change("", revision, Some(&map)));
             match self.commit(changes).await {
                 Err(error) if error.kind == ErrorKind::Conflict => {
+                    last_value = Some(value);
                     tokio::time::sleep(Duration::from_millis(varve_io::mix(stamp, attempt) % 50)).await;
                 }
                 outcome => return outcome.map(|_| (map, value)),

@@ -53,7 +53,12 @@ impl Control {
                 willing: status.able && !record.maintenance && !record.draining,
             })
         };
-        [(&self.this(), &own)].into_iter().chain(others).filter_map(seat).collect()
+        [(&self.this(), &own)]
+            .into_iter()
+            .chain(others)
+            .filter(|(_, status)| !status.lapsed)
+            .filter_map(seat)
+            .collect()
     }
 
     pub async fn postings(&self) -> Result<Postings> {

@@ -1,4 +1,5 @@
-//! Finds out which other nodes answer, and doubts the leases of those that do not.
+//! Finds out which other nodes answer, and doubts the leases of those that do not or that cannot
+//! renew them.
 //!
 //! Each node probes a few others in turn, so the cost does not grow with the cluster. A node that
 //! holds data for this one is missed sooner, by the first call that it leaves unanswered.
@@ -32,6 +33,8 @@ pub struct Status {
     pub outlook: Outlook,
     /// It has a lease, and is not stopping.
     pub able: bool,
+    /// It has a lease that it cannot renew.
+    pub lapsed: bool,
     /// Open, or being opened or closed.
     pub stores: Vec<StoreId>,
 }
@@ -44,6 +47,7 @@ impl Control {
             vitals: inventory.vitals(),
             outlook: self.shelf.outlook(),
             able: !self.cores.lease().has_ended() && !self.stopping.load(Relaxed),
+            lapsed: !self.cores.lease().has_ended() && !self.cores.lease().holds(),
             stores: self.cores_of_stores().into_keys().collect(),
         }
     }
@@ -113,8 +117,11 @@ pub async fn watch_peers(control: Arc<Control>) {
             let control = control.clone();
             probes.insert(node, (Instant::now(), spawn_local(async move { control.probe(node).await })));
         }
+        let has_lapsed =
+            |node: &NodeId| control.seen().statuses.get(node).is_some_and(|status| status.lapsed);
         // Those that have been doubted least lately go first, in case there are many.
-        let mut silent: Vec<_> = others.iter().copied().filter(|node| !reached.contains(node)).collect();
+        let mut silent: Vec<_> =
+            others.iter().copied().filter(|node| !reached.contains(node) || has_lapsed(node)).collect();
         doubts.retain(|node, _| silent.binary_search(node).is_ok());
         silent.sort_by_key(|node| doubts.get(node).copied());
         for node in silent {

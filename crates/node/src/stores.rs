@@ -94,8 +94,16 @@ impl Control {
         if self.map().pool(PoolId(record.pool)).is_none() {
             self.refresh_map().await?;
         }
-        let pool = self.map().pool(PoolId(record.pool)).cloned();
-        let pool = pool.ok_or_else(|| error!(NotFound, "the pool of {store} is gone"))?;
+        let map = self.map();
+        let pool = map.pool(PoolId(record.pool)).unwrap_or(&map.pools[0]).clone();
+        if pool.id != record.pool {
+            // Its pool was deleted while it was on its way there. The first pool never is.
+            let mut found = self.record_of(store).await?;
+            if found.record.pool == record.pool {
+                (found.record.pool, found.record.version) = (pool.id, found.record.version + 1);
+                self.records().swap(&found.name, found.revision, Some(&found.record)).await?;
+            }
+        }
         let _one = self.openings[changing.core].lock().await;
         if !self.status().able {
             fail!(Unavailable, "{} takes no stores just now", self.this());

@@ -13,6 +13,8 @@ use varve_io::Payload;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Lane {
     Control,
+    /// Writes to stores, which may wait long for room.
+    Write,
     Store,
     Drive,
 }

@@ -36,7 +36,7 @@ type Method = Box<dyn Fn(&Rc<Caller>, u64, Message) -> Option<()>>;
 pub struct Server {
     directory: Arc<dyn Directory>,
     methods: BTreeMap<u32, Method>,
-    lane_bytes: [Rc<Cell<usize>>; 3],
+    lane_bytes: [Rc<Cell<usize>>; 4],
 }
 
 /// One link, as its requests know it.

@@ -17,7 +17,7 @@ use varve_io::{Buffer, Payload, Result};
 use varve_pool::{Layout, Place, Pool};
 
 /// The owner answers a read of up to this many blocks itself, if it has them on its own drives.
-const NEAR_BLOCKS: u64 = 16;
+pub const NEAR_BLOCKS: u64 = 16;
 
 pub enum Found {
     Data(Payload),

@@ -56,6 +56,13 @@ struct Held {
 pub struct Grants(RefCell<BTreeMap<u64, Held>>);
 
 impl Owner {
+    /// The segment's cells before `end_slot` may be alive.
+    pub fn extend_grant(&self, segment: u64, end_slot: u32) {
+        let mut all = self.journal.used.borrow_mut();
+        let used = all.entry(segment).or_insert(Use { length_bytes: 0, sealed: false });
+        used.length_bytes = used.length_bytes.max(cell::length_to(end_slot));
+    }
+
     /// Revokes the grants whose caller and segment number match.
     pub fn revoke_grants(&self, matches: impl Fn(u64, u64) -> bool) {
         let mut grants = self.grants.0.borrow_mut();
@@ -134,6 +141,8 @@ impl Store {
             _ if broken(Fault::CommitRevokedGrant) => {}
             _ => fail!(Conflict, "the grant has been revoked"),
         }
+        // A commit that fails may still be replayed, so sealing must not cut its cells off.
+        owner.extend_grant(segment, slot + blocks);
         let transaction = Transaction::default().place(key, blocks.into(), Address::new(segment, slot));
         let outcome = self.commit(transaction.once(id), Some(session)).await;
         if let Some(held) = owner.grants.0.borrow_mut().get_mut(&segment) {

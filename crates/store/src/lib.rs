@@ -32,7 +32,7 @@ mod tree;
 mod upkeep;
 mod view;
 
-pub use bulk::{Found, Located, Packer, Suspicion};
+pub use bulk::{Found, Located, NEAR_BLOCKS, Packer, Suspicion};
 pub use cache::CacheUsage;
 pub use catalog::{Action, Catalog, Dataset, Moment, Parent, Snapshot};
 pub use grant::{Grant, Placed};

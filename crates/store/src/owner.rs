@@ -1,10 +1,10 @@
 //! What the tasks of an open store share: the journal's writer, upkeep, and clients' calls.
 
 use crate::admission::Admission;
-use crate::cell::{self, CELL_BYTES};
+use crate::cell::CELL_BYTES;
 use crate::grant::Grants;
 use crate::index::Layer;
-use crate::journal::{Journal, Position, Use};
+use crate::journal::{Journal, Position};
 use crate::key::{Address, BLOCK_BYTES, DatasetId};
 use crate::lock::Locks;
 use crate::media::Media;
@@ -76,7 +76,7 @@ pub struct Owner {
     pub grants: Grants,
     /// Another takeover, from other drives, could end the journal elsewhere than this one has.
     pub tail_in_doubt: Cell<bool>,
-    pub opened: Instant,
+    pub opened: Cell<Instant>,
     pub totals: Totals,
     /// Wakes all who wait for the journal or for upkeep to get somewhere.
     pub progress: Notify,
@@ -114,7 +114,7 @@ impl Owner {
             requests: RefCell::default(),
             grants: Grants::default(),
             tail_in_doubt: Cell::default(),
-            opened: Instant::now(),
+            opened: Cell::new(Instant::now()),
             totals: Totals::default(),
             progress: Notify::new(),
             tasks: RefCell::default(),
@@ -184,9 +184,7 @@ impl Owner {
     fn apply_placement(&self, &Placement { stretch, address }: &Placement) {
         let address = Address(address);
         self.open_layer().put(stretch.key(), stretch.blocks, address);
-        let mut all = self.journal.used.borrow_mut();
-        let used = all.entry(address.segment()).or_insert(Use { length_bytes: 0, sealed: false });
-        used.length_bytes = used.length_bytes.max(cell::length_to(address.plus(stretch.blocks).slot()));
+        self.extend_grant(address.segment(), address.plus(stretch.blocks).slot());
         // Replay need not read them, but only a checkpoint lets upkeep at their segment.
         self.fresh.borrow_mut().journal_bytes += stretch.blocks * CELL_BYTES as u64;
         add(&self.totals.written_bytes, stretch.blocks * BLOCK_BYTES as u64);

@@ -4,7 +4,7 @@ use crate::catalog::{Catalog, Moment};
 use crate::key::{BLOCK_BYTES, DatasetId, Key};
 use crate::lock::{Access, RangeGuard};
 use crate::owner::{Owner, add};
-use crate::session::{Session, SessionId, Sessions};
+use crate::session::{STALLED_AFTER, Session, SessionId, Sessions};
 use crate::transaction::{Kind, Transaction};
 use std::ops::Range;
 use std::rc::Rc;
@@ -87,6 +87,13 @@ impl Store {
             owner.drain_journal().await?;
         }
         Ok(owner.requests.borrow().clock())
+    }
+
+    /// Waits until the gateways that are well have resumed their sessions after a change of owner.
+    pub async fn await_sessions(&self) {
+        if self.node().is_some() && self.epoch() > Epoch(1) {
+            tokio::time::sleep_until(self.0.opened.get() + STALLED_AFTER / 2).await;
+        }
     }
 
     /// Fences a session for good, at its gateway's word.

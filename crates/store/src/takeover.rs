@@ -98,5 +98,6 @@ async fn take_over(Opening { records, pool, lease, core, resources }: Opening) -
     ]);
     let ready = owner.wait_until(|| owner.desk.settled.get() || !owner.pool().writable());
     tokio::time::timeout(PATIENCE, ready).await.unwrap_or(Ok(()))?;
+    owner.opened.set(tokio::time::Instant::now());
     Ok(Store(owner))
 }

@@ -9,9 +9,10 @@ use serde::{Deserialize, Serialize};
 use std::ops::Range;
 use varve_client::Operation;
 use varve_io::{Payload, Result};
-use varve_rpc::Attached;
+use varve_rpc::{Attached, Lane};
 use varve_store::{
-    Access, BLOCK_BYTES, Found, Key, Located, Placed, RequestId, Session, SessionId, Store, Transaction,
+    Access, BLOCK_BYTES, Found, Key, Located, NEAR_BLOCKS, Placed, RequestId, Session, SessionId, Store,
+    Transaction,
 };
 
 const BLOCK: u64 = BLOCK_BYTES as u64;
@@ -95,6 +96,7 @@ pub struct Write {
 
 impl Operation for Write {
     const METHOD: u16 = 401;
+    const LANE: Lane = Lane::Write;
     type Reply = ();
 
     async fn run(self, store: &Store) -> Result<()> {
@@ -193,6 +195,11 @@ pub enum Answer {
 impl Operation for Read {
     const METHOD: u16 = 403;
     type Reply = Answer;
+
+    fn reply_bytes(&self) -> usize {
+        let blocks = self.blocks.end - self.blocks.start;
+        (if self.may_locate { blocks.min(NEAR_BLOCKS) } else { blocks }) as usize * BLOCK_BYTES
+    }
 
     async fn run(self, store: &Store) -> Result<Answer> {
         let session = store.sessions().get(self.session)?;

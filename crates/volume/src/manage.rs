@@ -134,6 +134,10 @@ impl Operation for Apply {
     type Reply = ();
 
     async fn run(self, store: &Store) -> Result<()> {
+        if matches!(self.change, Change::Delete { force: false, .. } | Change::RollBack { force: false, .. })
+        {
+            store.await_sessions().await;
+        }
         let _catalog = store.lock_catalog().await;
         if let Some(reservation) = &self.reservation {
             reservation.check(store).await?;

@@ -69,7 +69,7 @@ impl Upkeep {
     fn cut_requests(&self) -> StoredRequests {
         let (owner, mut requests) = (&self.owner, self.owner.requests.borrow_mut());
         // After a takeover all callers look gone, until they have had time to resume.
-        let kept = if owner.opened.elapsed() < RESUME_TIME { MOST_CALLERS } else { ABSENT_CALLERS };
+        let kept = if owner.opened.get().elapsed() < RESUME_TIME { MOST_CALLERS } else { ABSENT_CALLERS };
         requests.forget(kept, |caller| !owner.sessions.is_live(caller));
         requests.stored()
     }

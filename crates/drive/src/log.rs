@@ -11,6 +11,7 @@ use bytes::Bytes;
 use futures_util::future::join;
 use prost::Message;
 use std::io;
+use std::ops::Range;
 use varve_io::{Disk, SECTOR_BYTES, Span};
 
 /// Records beyond this, or beyond the snapshot's size if that is more, start a new generation.
@@ -18,6 +19,8 @@ use varve_io::{Disk, SECTOR_BYTES, Span};
 const RECORDS_BYTES: u64 = 1 << 20;
 /// How far past the log's end to look for records that would prove it cut short.
 const LOOK_AHEAD_BYTES: u64 = 128 << 10;
+/// The mirrors lie at opposite ends of the disk, so each is read this much at a time.
+const WINDOW_BYTES: u64 = 1 << 20;
 
 pub struct Log {
     label: Label,
@@ -33,6 +36,56 @@ struct Found {
     generation: u64,
     sequence: u64,
     body: Bytes,
+}
+
+/// Reads one mirror of one area from front to back.
+struct Mirror<'a> {
+    disk: &'a dyn Disk,
+    envelope: Envelope,
+    area: Range<u64>,
+    window: Range<u64>,
+    /// `None` if some of the window cannot be read. Its records are then read one by one.
+    bytes: Option<Bytes>,
+}
+
+impl Mirror<'_> {
+    async fn read(&mut self, at: u64, length: usize) -> io::Result<Bytes> {
+        if at >= self.window.end {
+            self.window = at..(at + WINDOW_BYTES).min(self.area.end);
+            self.bytes = self.disk.read(Span::one(at, (self.window.end - at) as usize)).await.ok();
+        }
+        let from = (at - self.window.start) as usize;
+        match &self.bytes {
+            Some(bytes) if from + length <= bytes.len() => Ok(bytes.slice(from..from + length)),
+            _ => self.disk.read(Span::one(at, length)).await,
+        }
+    }
+
+    async fn record(&mut self, offset: u64) -> io::Result<Option<Found>> {
+        let at = self.area.start + offset;
+        let room = self.area.end - at;
+        if room == 0 {
+            return Ok(None);
+        }
+        let mut bytes = self.read(at, SECTOR_BYTES).await?;
+        let Some(header) = self.envelope.header(&bytes).filter(|header| header.record_bytes() as u64 <= room)
+        else {
+            return Ok(None);
+        };
+        if header.record_bytes() > SECTOR_BYTES {
+            bytes = self.read(at, header.record_bytes().next_multiple_of(SECTOR_BYTES)).await?;
+        }
+        let (generation, sequence) = (header.generation.get(), header.sequence.get());
+        Ok(self.envelope.body(&bytes).map(|body| Found { generation, sequence, body: bytes.slice_ref(body) }))
+    }
+}
+
+/// The valid records at one offset of both mirrors. Fails only if neither can be read.
+async fn records([first, second]: &mut [Mirror<'_>; 2], offset: u64) -> io::Result<Vec<Found>> {
+    match join(first.record(offset), second.record(offset)).await {
+        (Err(error), Err(_)) => Err(error),
+        (first, second) => Ok([first, second].into_iter().flatten().flatten().collect()),
+    }
 }
 
 fn padded(body_bytes: usize) -> u64 {
@@ -54,9 +107,10 @@ impl Log {
 
     pub async fn load(disk: &dyn Disk, label: Label) -> io::Result<(Self, Table)> {
         let mut log = Self::new(label);
+        let mut areas = [0, 1].map(|area| [0, 1].map(|mirror| log.mirror(disk, mirror, area)));
         let mut next = None;
-        for area in 0..2 {
-            let snapshots = log.read(disk, area, 0).await?.into_iter().filter(|found| found.sequence == 0);
+        for (area, mirrors) in areas.iter_mut().enumerate() {
+            let snapshots = records(mirrors, 0).await?.into_iter().filter(|found| found.sequence == 0);
             for found in snapshots {
                 if found.generation > log.generation {
                     (log.area, log.generation, next) = (area, found.generation, Some(found));
@@ -73,7 +127,7 @@ impl Log {
             }
             log.end_bytes += padded(found.body.len());
             log.sequence += 1;
-            let candidates = log.read(disk, log.area, log.end_bytes).await?;
+            let candidates = records(&mut areas[log.area], log.end_bytes).await?;
             next = candidates.into_iter().find(|found| (found.generation, found.sequence) == log.position());
         }
         log.check_nothing_follows(disk).await?;
@@ -84,43 +138,10 @@ impl Log {
         (self.generation, self.sequence)
     }
 
-    /// The valid records at one offset of both mirrors. Fails only if neither can be read.
-    async fn read(&self, disk: &dyn Disk, area: usize, offset: u64) -> io::Result<Vec<Found>> {
-        let (first, second) =
-            join(self.read_one(disk, 0, area, offset), self.read_one(disk, 1, area, offset)).await;
-        match (first, second) {
-            (Err(error), Err(_)) => Err(error),
-            (first, second) => Ok([first, second].into_iter().flatten().flatten().collect()),
-        }
-    }
-
-    async fn read_one(
-        &self,
-        disk: &dyn Disk,
-        mirror: usize,
-        area: usize,
-        offset: u64,
-    ) -> io::Result<Option<Found>> {
-        let room = self.label.area_bytes - offset;
-        if room == 0 {
-            return Ok(None);
-        }
-        let at = self.label.area_offset(mirror, area) + offset;
-        let mut bytes = disk.read(Span::one(at, SECTOR_BYTES)).await?;
-        let Some(header) =
-            self.envelope().header(&bytes).filter(|header| header.record_bytes() as u64 <= room)
-        else {
-            return Ok(None);
-        };
-        if header.record_bytes() > SECTOR_BYTES {
-            bytes = disk.read(Span::one(at, header.record_bytes().next_multiple_of(SECTOR_BYTES))).await?;
-        }
-        let (generation, sequence) = (header.generation.get(), header.sequence.get());
-        Ok(self.envelope().body(&bytes).map(|body| Found {
-            generation,
-            sequence,
-            body: bytes.slice_ref(body),
-        }))
+    fn mirror<'a>(&self, disk: &'a dyn Disk, mirror: usize, area: usize) -> Mirror<'a> {
+        let start = self.label.area_offset(mirror, area);
+        let area = start..start + self.label.area_bytes;
+        Mirror { disk, envelope: self.envelope(), area, window: 0..0, bytes: None }
     }
 
     /// A record is written only once the one before it is durable, so a later one proves damage.

@@ -72,6 +72,8 @@ struct Manifest {
     requests: StoredRequests,
     #[prost(uint64, tag = "12")]
     lost_blocks: u64,
+    #[prost(message, repeated, tag = "13")]
+    dropped: Vec<Blob>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -137,6 +139,7 @@ pub fn encode(tree: &Tree, cut: &Cut, owner: &Owner) -> Vec<u8> {
         last_dataset: cut.catalog.last_id,
         runs: tree.runs.iter().filter(|run| !run.sections.is_empty()).map(run).collect(),
         chunks: tree.chunks.clone(),
+        dropped: tree.dropped.clone(),
         segments: tree.segments.values().map(segment).collect(),
         blocks: tree.blocks.iter().map(|(id, blocks)| (id.0, *blocks)).collect(),
         released_blocks: tree.released_blocks,
@@ -182,6 +185,7 @@ pub async fn load(media: &Media, root: &[u8]) -> Result<Checkpoint> {
     let mut tree = Tree {
         runs: manifest.runs.into_iter().map(run).collect(),
         chunks: manifest.chunks,
+        dropped: manifest.dropped,
         segments: manifest.segments.into_iter().map(segment).collect(),
         blocks: manifest.blocks.into_iter().map(|(id, blocks)| (DatasetId(id), blocks)).collect(),
         released_blocks: manifest.released_blocks,

@@ -4,7 +4,7 @@
 
 use crate::cell::CELL_BYTES;
 use crate::index::Run;
-use crate::key::{Address, BLOCK_BYTES, DatasetId};
+use crate::key::{Address, BLOCK_BYTES, DatasetId, Key};
 use crate::media::Wanted;
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -83,6 +83,8 @@ pub struct Tree {
     /// Oldest first.
     pub runs: Vec<Run>,
     pub chunks: BTreeMap<u64, Blob>,
+    /// Lists of blocks that a merge has dropped, and that the address table still has as alive.
+    pub dropped: Vec<Blob>,
     pub segments: BTreeMap<u64, Rc<Segment>>,
     /// The living blocks of each dataset.
     pub blocks: BTreeMap<DatasetId, u64>,
@@ -108,12 +110,12 @@ impl Tree {
             .iter()
             .flat_map(|run| &run.sections)
             .map(|section| section.blob)
-            .chain(self.chunks.values().copied())
+            .chain(self.chunks.values().chain(&self.dropped).copied())
     }
 
     pub fn blobs_mut(&mut self) -> impl Iterator<Item = &mut Blob> {
         let sections = self.runs.iter_mut().flat_map(|run| &mut run.sections);
-        sections.map(|section| &mut section.blob).chain(self.chunks.values_mut())
+        sections.map(|section| &mut section.blob).chain(self.chunks.values_mut()).chain(&mut self.dropped)
     }
 
     pub fn count_blobs(&mut self) {
@@ -136,8 +138,10 @@ impl Tree {
 
     /// The most blocks that merging all the runs could free.
     pub fn debt_blocks(&self) -> u64 {
-        let covered =
-            self.runs.iter().skip(1).fold(self.released_blocks, |sum, run| sum.saturating_add(run.covers()));
+        // An oldest run with a floor is what a restart has left of a full merge.
+        let settled = self.runs.first().is_some_and(|run| run.floor == Key::default());
+        let owing = self.runs.iter().skip(usize::from(settled));
+        let covered = owing.fold(self.released_blocks, |sum, run| sum.saturating_add(run.covers()));
         covered.min(self.live_blocks())
     }
 }

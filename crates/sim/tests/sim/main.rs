@@ -10,3 +10,4 @@ mod rules;
 mod scenarios;
 mod seeds;
 mod site;
+mod upkeep;

@@ -41,6 +41,26 @@ pub struct Output {
     pub data: Vec<Entry>,
 }
 
+/// The moments at which one dataset can be read.
+#[derive(Default)]
+struct Readers {
+    id: Option<DatasetId>,
+    dataset: Option<Rc<Dataset>>,
+    /// In a chain each moment is in the past of the one before it. Only a rollback starts another.
+    chains: Vec<Vec<Moment>>,
+}
+
+impl Readers {
+    fn new(catalog: &Catalog, id: DatasetId) -> Self {
+        let dataset = catalog.datasets.get(&id).cloned();
+        let chains = dataset.as_ref().map_or(vec![], |dataset| {
+            let moments = catalog.moments(dataset);
+            moments.chunk_by(|later, earlier| dataset.sees(*later, earlier.0)).map(<[_]>::to_vec).collect()
+        });
+        Self { id: Some(id), dataset, chains }
+    }
+}
+
 pub struct Merge {
     /// Newest first.
     pub sources: Vec<Source>,
@@ -50,7 +70,7 @@ pub struct Merge {
     /// No older run lies beneath, so a hole hides nothing unless the dataset is a clone.
     bottom: bool,
     report_kept: bool,
-    readers: (Option<DatasetId>, Option<Rc<Dataset>>, Vec<Moment>),
+    readers: Readers,
     stack: Vec<Entry>,
     seen: Vec<bool>,
     kept: Vec<Entry>,
@@ -74,7 +94,7 @@ impl Merge {
             catalog,
             bottom,
             report_kept,
-            readers: (None, None, vec![]),
+            readers: Readers::default(),
             stack: vec![],
             seen: vec![],
             kept: vec![],
@@ -88,9 +108,11 @@ impl Merge {
         self.position == Key::END
     }
 
-    /// Merges up to `stacks` stacks. Stops early when a source is hungry or all have ended.
-    pub fn advance(&mut self, stacks: usize) -> usize {
-        for merged in 0..stacks {
+    /// Merges whole stacks until it has looked at this many entries, and returns how many it has.
+    /// Stops early when a source is hungry or all have ended.
+    pub fn advance(&mut self, entries: usize) -> usize {
+        let mut merged = 0;
+        while merged < entries {
             let (mut start, mut end) = (Key::END, Key::END);
             for source in &self.sources {
                 if source.is_hungry() {
@@ -109,8 +131,9 @@ impl Merge {
             self.gather(start, end);
             self.sift();
             self.emit();
+            merged += self.stack.len() * self.readers.chains.len().max(1);
         }
-        stacks
+        merged
     }
 
     /// Takes from every source the versions of `start..end`.
@@ -133,37 +156,41 @@ impl Merge {
     /// Keeps, for each moment at which the dataset can be read, the newest version that it sees.
     fn sift(&mut self) {
         let id = self.stack[0].key.dataset();
-        if self.readers.0 != Some(id) {
-            let dataset = self.catalog.datasets.get(&id).cloned();
-            let moments = dataset.as_ref().map_or(vec![], |dataset| self.catalog.moments(dataset));
-            self.readers = (Some(id), dataset, moments);
+        if self.readers.id != Some(id) {
+            self.readers = Readers::new(&self.catalog, id);
         }
+        let Readers { dataset, chains, .. } = &self.readers;
+        let sees = |moment, entry: &Entry| dataset.as_ref().is_some_and(|set| set.sees(moment, entry.generation));
         self.seen.clear();
         self.seen.resize(self.stack.len(), false);
-        if let (_, Some(dataset), moments) = &self.readers {
-            // Moments that see the same version are passed over, so many snapshots cost little.
-            let mut moments = &moments[..];
-            while let Some((moment, rest)) = moments.split_first() {
-                let found = self.stack.iter().position(|entry| dataset.sees(*moment, entry.generation));
-                moments = rest;
-                let Some(found) = found else { continue };
-                self.seen[found] = true;
-                if dataset.rollbacks.is_empty() {
-                    moments =
-                        &rest[rest.partition_point(|moment| moment.0 >= self.stack[found].generation)..];
+        for chain in chains {
+            // One pass serves a whole chain, and moments that see the same version are passed over.
+            let mut moments = &chain[..];
+            for (entry, seen) in self.stack.iter().zip(&mut self.seen) {
+                let Some(moment) = moments.first() else { break };
+                if sees(*moment, entry) {
+                    *seen = true;
+                    moments = &moments[moments.partition_point(|moment| moment.0 >= entry.generation)..];
                 }
             }
         }
         self.kept.clear();
         for (entry, seen) in self.stack.iter().zip(&self.seen) {
             if *seen {
+                // A hole adds nothing to a hole that lies next in its own past.
+                if entry.address.is_hole() {
+                    while (self.kept)
+                        .pop_if(|newer| newer.address.is_hole() && sees(Moment(newer.generation), entry))
+                        .is_some()
+                    {}
+                }
                 self.kept.push(*entry);
             }
             if *seen == self.report_kept && !entry.address.is_hole() {
                 self.data.push(*entry);
             }
         }
-        if self.bottom && self.readers.1.as_ref().is_none_or(|dataset| dataset.parent.is_none()) {
+        if self.bottom && dataset.as_ref().is_none_or(|dataset| dataset.parent.is_none()) {
             while self.kept.pop_if(|entry| entry.address.is_hole()).is_some() {}
         }
     }
@@ -188,5 +215,121 @@ impl Merge {
 
     pub fn take_output(&mut self) -> Output {
         Output { sections: std::mem::take(&mut self.builder.done), data: std::mem::take(&mut self.data) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::catalog::{Action, Change, Snapshot};
+    use crate::key::Address;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    const ID: DatasetId = DatasetId(1);
+
+    /// A dataset, and the versions of its first blocks, oldest first.
+    struct History {
+        catalog: Catalog,
+        versions: Vec<Entry>,
+    }
+
+    impl History {
+        fn new() -> Self {
+            let mut history = Self { catalog: Catalog::default(), versions: vec![] };
+            history.apply(Action::Create(Dataset::new(ID, "d".to_owned(), vec![], None)));
+            history
+        }
+
+        fn apply(&mut self, action: Action) {
+            self.catalog.apply(&Change { dataset: ID.0, action: Some(action) });
+        }
+
+        fn put(&mut self, hole: bool) {
+            let address = if hole { Address::HOLE } else { Address::new(self.versions.len() as u64 + 1, 0) };
+            let generation = self.catalog.generation;
+            self.versions.push(Entry { key: Key::new(ID, 0, 0), blocks: 1, generation, address });
+        }
+
+        fn snapshot(&mut self) {
+            self.apply(Action::Snapshot(Snapshot::default()));
+        }
+
+        /// A merge of `stacks` blocks that each have these versions.
+        fn merge(&self, stacks: u64, bottom: bool) -> Merge {
+            let mut merge = Merge::new(1, Rc::new(self.catalog.clone()), bottom, false, (usize::MAX, 64));
+            for block in 0..stacks {
+                for entry in self.versions.iter().rev() {
+                    merge.sources[0].feed(Entry { key: entry.key.plus(2 * block), ..*entry }, Key::default());
+                }
+            }
+            merge.sources[0].ended = true;
+            merge
+        }
+
+        /// The versions that are kept, and those that are reported dead.
+        fn merged(&self, bottom: bool) -> (Vec<Entry>, Vec<Entry>) {
+            let mut merge = self.merge(1, bottom);
+            merge.advance(usize::MAX);
+            let kept = merge.previous.clone();
+            (kept, merge.take_output().data)
+        }
+    }
+
+    #[test]
+    fn deep_stacks_count_by_their_entries() {
+        let mut history = History::new();
+        for _ in 0..1000 {
+            history.put(false);
+            history.snapshot();
+        }
+        let mut merge = history.merge(50, true);
+        assert_eq!((merge.advance(1024), merge.position), (2000, Key::new(ID, 0, 3)));
+    }
+
+    #[test]
+    fn repeated_trims_leave_one_hole() {
+        let mut history = History::new();
+        history.put(false);
+        for _ in 0..100 {
+            history.snapshot();
+            history.put(true);
+        }
+        for bottom in [false, true] {
+            assert_eq!(history.merged(bottom), (vec![history.versions[1], history.versions[0]], vec![]));
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn every_moment_sees_what_it_saw(steps in prop::collection::vec((0..8, 0..64usize), 1..60), bottom: bool) {
+            let mut history = History::new();
+            for (step, which) in steps {
+                let snapshots = &history.catalog.datasets[&ID].snapshots;
+                match (step, snapshots.get(which % snapshots.len().max(1)).map(|snapshot| snapshot.generation)) {
+                    (0, Some(generation)) => history.apply(Action::RollBack(generation)),
+                    (1, Some(generation)) => history.apply(Action::DropSnapshot(generation)),
+                    (2..=4, _) => history.snapshot(),
+                    _ => history.put(step > 5),
+                }
+            }
+            let (kept, dead) = history.merged(bottom);
+            let (dataset, all) = (&history.catalog.datasets[&ID], history.versions.iter().rev().copied().collect::<Vec<_>>());
+            let mut needed = vec![];
+            for moment in history.catalog.moments(dataset) {
+                let read = |stack: &[Entry]| {
+                    let found = stack.iter().find(|entry| dataset.sees(moment, entry.generation));
+                    found.map(|entry| entry.address).or(bottom.then_some(Address::HOLE))
+                };
+                prop_assert_eq!(read(&kept), read(&all));
+                needed.extend(read(&all));
+            }
+            for entry in all.iter().filter(|entry| !entry.address.is_hole()) {
+                let needed = needed.contains(&entry.address);
+                prop_assert_eq!((kept.contains(entry), dead.contains(entry)), (needed, !needed));
+            }
+        }
     }
 }

@@ -14,8 +14,11 @@ use std::ops::Range;
 use std::rc::Rc;
 use varve_io::{Result, breathe};
 
-/// How many stacks are merged between breaths.
-const BREATH_STACKS: usize = 1024;
+/// How many entries are merged between breaths.
+const BREATH_ENTRIES: usize = 1024;
+/// A step that has done one such part of its work gives way to a checkpoint. With less, a busy
+/// store's merges would get nowhere.
+const LEAST_PART: usize = 16;
 
 /// The runs of one merge: its output, then its inputs.
 pub struct Merging(pub Range<usize>);
@@ -103,14 +106,15 @@ impl Upkeep {
         let cache = !bottom || reader.view.tree.index_bytes() < owner.resources.cache.capacity_bytes / 2;
         let mut merge = Merge::new(inputs.len(), self.cut.catalog.clone(), bottom, false, self.page_shape());
         let (mut output, mut dead) = (std::mem::take(&mut draft.runs[runs.start]), Tally::default());
-        let (most, mut stacks, bytes_before) = (owner.resources.tuning.merge_stacks, 0, output.bytes());
-        while !merge.is_done() && stacks.max(dead.runs) < most {
+        let (most, mut entries, bytes_before) = (owner.resources.tuning.merge_stacks, 0, output.bytes());
+        let awaited = || owner.backlog_reaches(1) || owner.desk.asked.get() > owner.desk.checkpointed.get();
+        while !merge.is_done() && entries < most && !(entries > most / LEAST_PART && awaited()) {
             for (cursor, source) in cursors.iter_mut().zip(&mut merge.sources) {
                 while source.is_hungry() {
                     cursor.feed(&reader, source).await?;
                 }
             }
-            stacks += merge.advance(BREATH_STACKS.min(most));
+            entries += merge.advance(BREATH_ENTRIES.min(most));
             self.write_output(&mut draft, &mut merge, &mut output, &mut dead, cache).await?;
             breathe().await;
         }

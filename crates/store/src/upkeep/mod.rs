@@ -159,6 +159,7 @@ impl Upkeep {
             Job::Delete => self.delete_condemned().await,
             Job::Sweep => self.sweep().await,
             Job::Merge(runs) => self.merge(runs).await,
+            Job::Bury => self.bury().await,
             Job::Clean(victims) => self.clean(&victims).await,
             Job::Compact(victims) => self.compact(&victims).await,
             Job::Repair(number) | Job::Balance(number) => self.repair(number).await,

@@ -42,6 +42,8 @@ pub enum Job {
     Sweep,
     /// Of these runs, or the next step of a merge that is under way.
     Merge(Option<Range<usize>>),
+    /// Frees blocks that a merge has dropped.
+    Bury,
     Clean(Vec<u64>),
     Compact(Vec<u64>),
     Repair(u64),
@@ -66,7 +68,7 @@ impl Job {
             Self::Settle | Self::Checkpoint { .. } | Self::Publish => Kind::Checkpoint,
             Self::Survey => Kind::Survey,
             Self::Delete | Self::Sweep => Kind::Sweep,
-            Self::Merge(_) => Kind::Merge,
+            Self::Merge(_) | Self::Bury => Kind::Merge,
             Self::Clean(_) => Kind::Clean,
             Self::Compact(_) => Kind::Compact,
             Self::Repair(_) => Kind::Repair,
@@ -282,6 +284,9 @@ impl Upkeep {
 
     fn merge_due(&self, pressure: Option<&Pressure>) -> Option<Job> {
         let tree = self.owner.view().tree.clone();
+        if !tree.dropped.is_empty() {
+            return Some(Job::Bury);
+        }
         let free = self.merges.last().map_or(0, |merging| merging.0.end);
         if free == 0 {
             // A full merge rewrites the index, so it must stand to free many times as much.

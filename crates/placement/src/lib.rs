@@ -1,14 +1,22 @@
 //! Which drives should hold a segment: a pure function of the map. Knows nothing of I/O.
 //!
 //! This is CRUSH's weighted straw2 draw, made once over all drives, with a drive passed over when
-//! its failure domain is already taken. A drive's straw depends on nothing but itself and the
-//! group, so adding or removing one moves only the data that it gains or loses.
+//! its failure domain is already taken. Adding or removing a drive moves the data that it gains or
+//! loses, and a little more where it changes the weight of its domain.
 
-use varve_cluster::{DriveId, DriveRecord, FailureDomain, Map, PoolRecord, StoreId};
+mod straws;
+mod weights;
+
+pub use straws::Straws;
+pub use weights::shares;
+
+use smallvec::SmallVec;
+use varve_cluster::{DriveId, DriveRecord, FailureDomain, PoolRecord, StoreId};
 use varve_io::mix;
 
-/// The number of placement groups in a new pool.
-pub const GROUPS: u32 = 1 << 16;
+/// The number of placement groups in a new pool. A group costs nothing, and with this many nearly
+/// every segment has its own, so chance evens the drives out and all of them share a repair.
+pub const GROUPS: u32 = u32::MAX;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Group(pub u32);
@@ -17,30 +25,16 @@ pub fn group_of(pool: &PoolRecord, store: StoreId, segment_number: u64) -> Group
     Group((mix(u64::from(store.0), segment_number) % u64::from(pool.groups)) as u32)
 }
 
-/// All drives, in the order in which the group wants them.
-pub fn rank<'a>(map: &'a Map, pool: &PoolRecord, group: Group) -> Vec<&'a DriveRecord> {
-    let seed = mix(u64::from(pool.id), u64::from(group.0));
-    let straw = |drive: &DriveRecord| {
-        let uniform = ((mix(seed, u64::from(drive.id)) >> 11) + 1) as f64 / (1u64 << 53) as f64;
-        // `libm` gives the same bits on every machine, which the system's logarithm need not.
-        libm::log(uniform) / drive.size_bytes as f64
-    };
-    let mut draws: Vec<_> = map.drives.iter().map(|drive| (straw(drive), drive)).collect();
-    draws.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.id.cmp(&b.1.id)));
-    draws.into_iter().map(|(_, drive)| drive).collect()
-}
-
 /// The first `width` of `ranked` that share no failure domain, or as many as there are.
 pub fn choose<'a>(
     ranked: impl IntoIterator<Item = &'a DriveRecord>,
     level: FailureDomain,
     width: u32,
 ) -> Vec<DriveId> {
-    let mut chosen: Vec<&DriveRecord> = Vec::new();
-    for drive in ranked {
-        if chosen.len() == width as usize {
-            break;
-        }
+    let (mut ranked, mut chosen) = (ranked.into_iter(), SmallVec::<[&DriveRecord; 8]>::new());
+    while chosen.len() < width as usize
+        && let Some(drive) = ranked.next()
+    {
         if chosen.iter().all(|other| other.domain(level) != drive.domain(level)) {
             chosen.push(drive);
         }
@@ -60,6 +54,7 @@ pub fn fit_bytes(room_by_domain: &mut [u64], width: u32) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use varve_cluster::Map;
 
     fn map(sizes: &[u64]) -> Map {
         let drive = |(at, &size_bytes)| DriveRecord {
@@ -72,8 +67,10 @@ mod tests {
     }
 
     fn placements(map: &Map, level: FailureDomain, width: u32) -> Vec<Vec<DriveId>> {
-        let pool = PoolRecord { id: 1, groups: GROUPS, ..Default::default() };
-        (0..20_000).map(|group| choose(rank(map, &pool, Group(group)), level, width)).collect()
+        let pool = PoolRecord { id: 1, copies: width, failure_domain: level.into(), ..Default::default() };
+        let straws = Straws::new(map, &pool);
+        let ranked = |group| straws.rank(Group(group)).map(|at| &map.drives[at]);
+        (0..20_000).map(|group| choose(ranked(group), level, width)).collect()
     }
 
     #[test]
@@ -82,6 +79,33 @@ mod tests {
         for (id, share) in [(1, 0.125), (2, 0.125), (3, 0.25), (4, 0.5)] {
             let found = placed.iter().filter(|drives| drives[0] == DriveId(id)).count() as f64 / 20_000.0;
             assert!((found / share - 1.0).abs() < 0.05, "drive {id} got {found}");
+        }
+    }
+
+    #[test]
+    fn uneven_domains_fill_by_weight() {
+        let sizes = [100, 100, 100, 100, 100, 300, 200, 200, 300, 300];
+        let placed = placements(&map(&sizes), FailureDomain::Host, 2);
+        for (size, id) in sizes.into_iter().zip(1..) {
+            let found = placed.iter().filter(|drives| drives.contains(&DriveId(id))).count() as f64;
+            assert!((found / (40_000.0 * size as f64 / 1800.0) - 1.0).abs() < 0.06, "drive {id} got {found}");
+        }
+    }
+
+    #[test]
+    fn drives_keep_their_order_whatever_others_there_are() {
+        let sizes: Vec<_> = (0..300).map(|at| 1 << (mix(at, 0) % 40)).collect();
+        let (all, mut some, pool) = (map(&sizes), map(&sizes[..130]), PoolRecord::default());
+        some.drives.retain(|drive| drive.id % 3 == 0 && !(16..64).contains(&drive.id));
+        for group in (0..50).map(Group) {
+            let ids = |map: &Map| -> Vec<_> {
+                Straws::new(map, &pool).rank(group).map(|at| map.drives[at].id).collect()
+            };
+            let mut ranked = ids(&all);
+            let common: Vec<_> = ranked.iter().copied().filter(|id| some.drive(DriveId(*id)).is_some()).collect();
+            assert_eq!(ids(&some), common);
+            ranked.sort_unstable();
+            assert!(ranked.into_iter().eq(1..=300));
         }
     }
 

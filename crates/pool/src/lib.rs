@@ -8,6 +8,7 @@ mod copies;
 mod layout;
 mod orders;
 mod plan;
+mod prospect;
 mod reach;
 mod shelf;
 mod space;

@@ -3,10 +3,11 @@
 //! Invariant: a plan drops a place that may hold good bytes only when the segment will be whole,
 //! on working drives, without it.
 
+use crate::prospect::Prospect;
 use crate::{Inventory, Layout, Place, PoolError, Reserve};
 use std::cmp::Reverse;
 use varve_cluster::{DriveId, DriveRecord, PoolRecord, StoreId};
-use varve_placement::{choose, group_of, rank};
+use varve_placement::{Group, choose, group_of};
 
 /// Segments are placed before they grow, so a drive this many segments from its reserve is tight.
 const TIGHT_SEGMENTS: u64 = 4;
@@ -40,27 +41,33 @@ impl Inventory {
     }
 
     /// The drives that can take the segment: in placement's order, but the tight ones last.
-    fn preference(&self, pool: &PoolRecord, store: StoreId, number: u64) -> Vec<&DriveRecord> {
-        let takers = self.takers(pool);
-        let mut ranked = rank(&self.map, pool, group_of(pool, store, number));
-        ranked.retain(|drive| takers.iter().any(|taker| taker.id == drive.id));
-        ranked.sort_by_cached_key(|drive| {
-            (self.is_spared(drive), self.is_tight(drive).then(|| Reverse(self.free_bytes(drive))))
-        });
-        ranked
+    fn preference<'a>(&'a self, prospect: &'a Prospect, group: Group) -> impl Iterator<Item = &'a DriveRecord> {
+        let ranked = move || prospect.straws.rank(group).filter(|at| prospect.takes[*at]).map(|at| &self.map.drives[at]);
+        // These are all the takers again, so that one which has just become roomy is not missed.
+        let sorted = move || {
+            let mut all: Vec<_> = ranked().collect();
+            all.sort_by_cached_key(|drive| (self.is_spared(drive), self.is_tight(drive).then(|| Reverse(self.free_bytes(drive)))));
+            all
+        };
+        let roomy = ranked().filter(|drive| !self.is_spared(drive) && !self.is_tight(drive));
+        roomy.chain(std::iter::once_with(sorted).flatten())
     }
 
-    pub(crate) fn place(
+    /// Where a new segment goes.
+    pub fn place(
         &self,
         pool: &PoolRecord,
         store: StoreId,
         number: u64,
     ) -> Result<Vec<DriveId>, PoolError> {
-        let drives = choose(self.preference(pool, store, number), pool.failure_domain(), pool.copies);
+        let prospect = self.prospect(pool);
+        let width = pool.copies.min(prospect.takers.len() as u32);
+        let drives = choose(self.preference(&prospect, group_of(pool, store, number)), pool.failure_domain(), width);
         if drives.len() < pool.min as usize { Err(PoolError::Down) } else { Ok(drives) }
     }
 
-    pub(crate) fn assess(
+    /// See [`crate::Pool::assess`].
+    pub fn assess(
         &self,
         pool: &PoolRecord,
         store: StoreId,
@@ -68,7 +75,7 @@ impl Inventory {
         bytes: u64,
         bad: &[Place],
     ) -> Assessment {
-        let level = pool.failure_domain();
+        let (level, prospect, group) = (pool.failure_domain(), self.prospect(pool), group_of(pool, store, layout.number));
         let sound: Vec<(Place, &DriveRecord)> = (layout.places.iter().filter(|place| !bad.contains(place)))
             .filter_map(|place| Some((*place, self.map.drive(place.drive())?)))
             .collect();
@@ -88,12 +95,16 @@ impl Inventory {
                     && self.spare_bytes(drive, if replaces { Reserve::Move } else { Reserve::Repair })
                         >= bytes
             };
-            let others = self.preference(pool, store, layout.number).into_iter().filter(fits);
-            target = choose(records().filter(|drive| drive.wanted()).chain(others), level, pool.copies);
+            // Asking for more domains than there are would go through every drive.
+            let kept = staying.iter().filter_map(|id| self.map.drive(*id));
+            let closed = kept.filter(|drive| !prospect.open_domains.contains(&drive.domain(level))).count();
+            let width = pool.copies.min((prospect.open_domains.len() + closed) as u32);
+            let others = self.preference(&prospect, group).filter(fits);
+            target = choose(records().filter(|drive| drive.wanted()).chain(others), level, width);
         } else if staying.len() == layout.places.len() {
             urgent = false;
-            let ranked = rank(&self.map, pool, group_of(pool, store, layout.number));
-            let ideal = choose(ranked.into_iter().filter(|drive| drive.wanted()), level, pool.copies);
+            let ranked = prospect.straws.rank(group).map(|at| &self.map.drives[at]);
+            let ideal = choose(ranked.filter(|drive| drive.wanted()), level, pool.copies);
             let fill = |id: &DriveId| {
                 self.map
                     .drive(*id)
@@ -119,15 +130,14 @@ impl Inventory {
             .filter(|place| !whole || target.contains(&place.drive()))
             .collect();
         let worthwhile = !add.is_empty() || (whole && keep.len() < layout.places.len());
-        let takers = self.takers(pool);
-        let all_take = layout
-            .places
-            .iter()
-            .all(|place| !bad.contains(place) && takers.iter().any(|drive| drive.id == place.drive));
+        let takes = |place: &Place| {
+            self.map.drives.binary_search_by_key(&place.drive, |drive| drive.id).is_ok_and(|at| prospect.takes[at])
+        };
+        let all_take = layout.places.iter().all(|place| !bad.contains(place) && takes(place));
         Assessment {
             copies,
             protected: copies >= pool.copies,
-            appendable: all_take && copies >= pool.copies.min(self.domains_up(pool)).max(pool.min),
+            appendable: all_take && copies >= pool.copies.min(prospect.domains_up).max(pool.min),
             plan: worthwhile.then_some(Plan { keep, add, urgent }),
         }
     }

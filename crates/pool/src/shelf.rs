@@ -41,6 +41,7 @@ pub struct Inventory {
     /// The other nodes that answer.
     pub reached: BTreeSet<NodeId>,
     pub slow: BTreeSet<DriveId>,
+    pub(crate) derived: crate::prospect::Derived,
     version: u64,
 }
 

@@ -3,9 +3,17 @@
 //! Invariant: the reserves are nested, so that the work that frees space always has some.
 
 use crate::Inventory;
-use std::collections::BTreeMap;
+use std::time::Duration;
+use tokio::time::Instant;
 use varve_cluster::{DriveId, DriveRecord, NodeId, PoolRecord};
 use varve_io::sabotage::{Fault, broken};
+
+/// With more drives than this, their room is not added up for every caller.
+const FEW_DRIVES: usize = 64;
+/// A sum stands this long for each drive in it, which is some hundred times what it takes to make.
+const ROOM_STANDS: Duration = Duration::from_micros(20);
+/// Less room than this many segments is always added up anew.
+const SCANT_SEGMENTS: u64 = 256;
 
 /// Who is asking for space. Each stops while those below it still have room, and checkpoints and
 /// takeover never stop.
@@ -33,26 +41,19 @@ impl Inventory {
     /// Small enough that a few segments are a small part of the smallest drive, but some extents of
     /// the largest, whose table would otherwise fill before its space does.
     pub fn segment_bytes(&self) -> u64 {
-        let sizes = || self.map.drives.iter().map(|drive| drive.size_bytes);
-        let least_bytes = 4 * varve_drive::Label::extent_bytes_for(sizes().max().unwrap_or(0));
-        (sizes().min().unwrap_or(0) / 320).next_power_of_two().clamp(least_bytes.max(128 << 10), 32 << 20)
+        *self.derived.segment_bytes.get_or_init(|| {
+            let sizes = || self.map.drives.iter().map(|drive| drive.size_bytes);
+            let least_bytes = 4 * varve_drive::Label::extent_bytes_for(sizes().max().unwrap_or(0));
+            (sizes().min().unwrap_or(0) / 320).next_power_of_two().clamp(least_bytes.max(128 << 10), 32 << 20)
+        })
     }
 
     pub fn shape(&self, pool: &PoolRecord) -> Shape {
-        let extents = self.drives.values().map(|drive| drive.label().extent_bytes);
-        Shape {
-            segment_bytes: self.segment_bytes(),
-            extent_bytes: extents
-                .chain(self.remotes.values().map(|remote| remote.extent_bytes))
-                .max()
-                .unwrap_or(1),
-            nominal_bytes: self.fit_bytes(pool, |drive| drive.size_bytes),
-            width: pool.copies.min(self.domains_up(pool)),
-        }
+        self.prospect(pool).shape
     }
 
     pub fn domains_up(&self, pool: &PoolRecord) -> u32 {
-        self.map.domains(pool.failure_domain(), |drive| self.is_up(drive))
+        self.prospect(pool).domains_up
     }
 
     /// It is draining or slow, or its node is about to stop.
@@ -60,13 +61,6 @@ impl Inventory {
         drive.draining
             || self.slow.contains(&DriveId(drive.id))
             || self.map.node(NodeId(drive.host)).is_some_and(|node| node.maintenance)
-    }
-
-    /// The drives that new segments may go to. Spared ones stand in only when others are short.
-    pub(crate) fn takers(&self, pool: &PoolRecord) -> Vec<&DriveRecord> {
-        let fit = |drive: &DriveRecord| self.is_up(drive) && !self.is_spared(drive);
-        let enough = self.map.domains(pool.failure_domain(), fit) >= pool.copies;
-        self.map.drives.iter().filter(|drive| if enough { fit(drive) } else { self.is_up(drive) }).collect()
     }
 
     /// One drive's room above `reserve`.
@@ -83,15 +77,21 @@ impl Inventory {
     }
 
     pub fn room_bytes(&self, pool: &PoolRecord, reserve: Reserve) -> u64 {
-        self.fit_bytes(pool, |drive| self.spare_bytes(drive, reserve))
+        let prospect = self.prospect(pool);
+        let add_up = || self.fit_bytes(pool, &prospect.takers, |drive| self.spare_bytes(drive, reserve));
+        if self.map.drives.len() <= FEW_DRIVES {
+            return add_up();
+        }
+        let known = &mut prospect.rooms.lock().expect("a panic ends the process")[reserve as usize];
+        let stands = |(bytes, since): &(u64, Instant)| {
+            *bytes >= SCANT_SEGMENTS * self.segment_bytes() && since.elapsed() < ROOM_STANDS * self.map.drives.len() as u32
+        };
+        known.insert(known.filter(stands).unwrap_or_else(|| (add_up(), Instant::now()))).0
     }
 
-    fn fit_bytes(&self, pool: &PoolRecord, room: impl Fn(&DriveRecord) -> u64) -> u64 {
-        let mut by_domain = BTreeMap::new();
-        for drive in self.takers(pool) {
-            *by_domain.entry(drive.domain(pool.failure_domain())).or_insert(0) += room(drive);
-        }
-        let width = pool.copies.min(by_domain.len() as u32);
-        varve_placement::fit_bytes(&mut by_domain.into_values().collect::<Vec<_>>(), width)
+    pub(crate) fn fit_bytes(&self, pool: &PoolRecord, domains: &[Vec<usize>], room: impl Fn(&DriveRecord) -> u64) -> u64 {
+        let sum = |domain: &Vec<usize>| domain.iter().map(|at| room(&self.map.drives[*at])).sum();
+        let width = pool.copies.min(domains.len() as u32);
+        varve_placement::fit_bytes(&mut domains.iter().map(sum).collect::<Vec<_>>(), width)
     }
 }

@@ -45,6 +45,7 @@ enum Obstacle {
     Drives,
     Space,
     Pace(Instant),
+    Size,
 }
 
 struct Counted<'a>(&'a Cell<usize>);
@@ -87,6 +88,11 @@ impl Owner {
         if self.view().tree.runs.len() >= RUNS {
             return Err(Obstacle::Backlog);
         }
+        if transaction.reserve() != Reserve::Delete
+            && self.view().tree.manifest.bytes >= self.resources.manifest_bytes
+        {
+            return Err(Obstacle::Size);
+        }
         let room_bytes = self.pool().room_bytes(transaction.reserve());
         let left = room_bytes.checked_sub(queued_bytes + bytes).ok_or(Obstacle::Space)?;
         if transaction.reserve() == Reserve::Write {
@@ -118,6 +124,11 @@ impl Owner {
                     sleep_until(due).await;
                     continue;
                 }
+                Obstacle::Size => fail!(
+                    NoSpace,
+                    "{} holds as much as one store can; delete or trim some of its volumes, or move one to another pool",
+                    self.pool().store()
+                ),
                 Obstacle::Space if overdue || admission.exhaustions.get() > exhaustions => {
                     admission.refusing.set(true);
                     fail!(NoSpace, "the pool is full; delete or trim some data, or add a drive")

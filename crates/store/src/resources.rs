@@ -17,7 +17,7 @@ pub struct Tuning {
     pub layer_entries: usize,
     pub page_rows: usize,
     pub section_leaves: usize,
-    /// How many stacks one step of a merge takes.
+    /// How many entries one step of a merge takes.
     pub merge_stacks: usize,
 }
 
@@ -28,6 +28,9 @@ impl Default for Tuning {
 }
 
 pub struct Resources {
+    /// A store whose manifest has this size takes no more writes. It must stay one blob, which a
+    /// segment has slots for up to 240 MiB.
+    pub manifest_bytes: u32,
     pub(crate) tuning: Tuning,
     pub(crate) cache: Cache,
     pub(crate) steps: Arc<Semaphore>,
@@ -39,7 +42,15 @@ pub struct Resources {
 impl Resources {
     pub fn new(cache_bytes: u64, layer_bytes: u64, tuning: Tuning) -> Self {
         let (cache, steps) = (Cache::new(cache_bytes), Arc::new(Semaphore::new(STEPS_AT_ONCE)));
-        Self { tuning, cache, steps, stores: Cell::new(0), openings: Cell::new(0), layer_bytes }
+        Self {
+            manifest_bytes: 128 << 20,
+            tuning,
+            cache,
+            steps,
+            stores: Cell::new(0),
+            openings: Cell::new(0),
+            layer_bytes,
+        }
     }
 
     pub fn cache_usage(&self) -> CacheUsage {

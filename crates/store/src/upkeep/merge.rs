@@ -12,7 +12,7 @@ use crate::tree::Tree;
 use crate::view::Reader;
 use std::ops::Range;
 use std::rc::Rc;
-use varve_io::{Result, breathe};
+use varve_io::{ErrorKind, Result, breathe};
 
 /// How many entries are merged between breaths.
 const BREATH_ENTRIES: usize = 1024;
@@ -89,6 +89,23 @@ impl Upkeep {
 
     /// Takes the first step of a merge of `start`, or else the next of the newest one under way.
     pub(super) async fn merge(&mut self, start: Option<Range<usize>>) -> Result<()> {
+        let under_way = || self.merges.last().expect("a merge is under way").0.start + 1;
+        let (oldest, mut unread) = (start.as_ref().map_or_else(under_way, |inputs| inputs.start), None);
+        let Err(error) = self.merge_step(start, &mut unread).await else { return Ok(()) };
+        // For a chunk of the table, the inputs are left out one by one until none needs it.
+        if let Some(input) = unread.or((error.kind == ErrorKind::Damaged).then_some(0)) {
+            let mut draft = self.draft();
+            let avoided = draft.runs[..=oldest + input].iter().filter(|run| !run.sections.is_empty());
+            self.detour.avoid_runs(avoided.count());
+            draft.runs.retain(|run| !run.sections.is_empty());
+            self.owner.update(|view| view.tree = Rc::new(draft));
+            self.merges.clear();
+        }
+        Err(error)
+    }
+
+    /// If an input cannot be read, `unread` says which, counting from the oldest.
+    async fn merge_step(&mut self, start: Option<Range<usize>>, unread: &mut Option<usize>) -> Result<()> {
         let owner = self.owner.clone();
         let (reader, mut draft) = (owner.reader(), self.draft());
         let runs = match &start {
@@ -109,9 +126,9 @@ impl Upkeep {
         let (most, mut entries, bytes_before) = (owner.resources.tuning.merge_stacks, 0, output.bytes());
         let awaited = || owner.backlog_reaches(1) || owner.desk.asked.get() > owner.desk.checkpointed.get();
         while !merge.is_done() && entries < most && !(entries > most / LEAST_PART && awaited()) {
-            for (cursor, source) in cursors.iter_mut().zip(&mut merge.sources) {
+            for (input, (cursor, source)) in cursors.iter_mut().zip(&mut merge.sources).rev().enumerate() {
                 while source.is_hungry() {
-                    cursor.feed(&reader, source).await?;
+                    cursor.feed(&reader, source).await.inspect_err(|_| *unread = Some(input))?;
                 }
             }
             entries += merge.advance(BREATH_ENTRIES.min(most));
@@ -139,6 +156,9 @@ impl Upkeep {
         self.merges.extend(start.map(|_| Merging(runs)));
         if merge.is_done() {
             self.merges.pop();
+            if bottom {
+                self.detour.all_was_read();
+            }
         }
         Ok(())
     }

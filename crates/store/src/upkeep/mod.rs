@@ -6,6 +6,7 @@
 
 mod checkpoint;
 mod clean;
+mod detour;
 mod liveness;
 mod merge;
 mod meta;
@@ -88,6 +89,7 @@ pub struct Upkeep {
     condemned: VecDeque<(u64, Vec<Layout>)>,
     /// Merges under way, from the oldest runs to the newest.
     merges: Vec<merge::Merging>,
+    detour: detour::Detour,
     survey: repair::Survey,
     last_serial: u32,
     schedule: Schedule,
@@ -105,6 +107,7 @@ impl Upkeep {
             unpublished: None,
             condemned: VecDeque::new(),
             merges: Vec::new(),
+            detour: detour::Detour::default(),
             survey: repair::Survey::default(),
             last_serial: 0,
             schedule: Schedule::new(),
@@ -159,7 +162,7 @@ impl Upkeep {
             Job::Delete => self.delete_condemned().await,
             Job::Sweep => self.sweep().await,
             Job::Merge(runs) => self.merge(runs).await,
-            Job::Bury => self.bury().await,
+            Job::Bury => self.bury().await.inspect_err(|error| self.detour.avoid_dropped(error)),
             Job::Clean(victims) => self.clean(&victims).await,
             Job::Compact(victims) => self.compact(&victims).await,
             Job::Repair(number) | Job::Balance(number) => self.repair(number).await,

@@ -177,7 +177,8 @@ impl Upkeep {
         let desperate = starved || others.starved;
         self.schedule.starved_since = starved.then(|| self.schedule.starved_since.unwrap_or(now));
         let job = self.duty().or_else(|| self.work(desperate)).or_else(|| self.leftover(desperate));
-        let retrying = self.schedule.failures.values().any(|(count, again)| *again > now && *count < 8);
+        let retrying = self.schedule.failures.values().any(|(count, again)| *again > now && *count < 8)
+            || self.detour.may_end_soon();
         if desperate && job.is_none() && self.condemned.is_empty() && !retrying {
             let others = owner.pool().confer(Outlook { hopeful: false, ..outlook });
             if self
@@ -284,10 +285,10 @@ impl Upkeep {
 
     fn merge_due(&self, pressure: Option<&Pressure>) -> Option<Job> {
         let tree = self.owner.view().tree.clone();
-        if !tree.dropped.is_empty() {
+        if !tree.dropped.is_empty() && !self.detour.dropped() {
             return Some(Job::Bury);
         }
-        let free = self.merges.last().map_or(0, |merging| merging.0.end);
+        let free = self.merges.last().map_or(0, |merging| merging.0.end).max(self.detour.runs());
         if free == 0 {
             // A full merge rewrites the index, so it must stand to free many times as much.
             let index_bytes = tree.index_bytes();
@@ -301,7 +302,7 @@ impl Upkeep {
             }
         }
         let runs = merge::like_sized(&tree.runs, free);
-        (runs.is_some() || free > 0).then_some(Job::Merge(runs))
+        (runs.is_some() || !self.merges.is_empty()).then_some(Job::Merge(runs))
     }
 
     /// What is done when there is nothing else, or when nothing else would free space.
@@ -321,7 +322,11 @@ impl Upkeep {
                 return Some(Job::Checkpoint { seal });
             }
         }
-        if desperate && self.merges.is_empty() && view.tree.debt_blocks() > 0 && schedule.allows(Kind::Merge)
+        if desperate
+            && self.merges.is_empty()
+            && self.detour.runs() == 0
+            && view.tree.debt_blocks() > 0
+            && schedule.allows(Kind::Merge)
         {
             return Some(Job::Merge(Some(0..view.tree.runs.len())));
         }

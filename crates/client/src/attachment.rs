@@ -8,7 +8,7 @@
 
 use crate::bulk::Lots;
 use crate::route::Backoff;
-use crate::{Client, Operation};
+use crate::{Client, Operation, offline};
 use serde::{Deserialize, Serialize};
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
@@ -18,7 +18,9 @@ use tokio::sync::{Mutex, Notify};
 use varve_cluster::{Lease, NodeId, StoreId};
 use varve_io::sabotage::{Fault, broken};
 use varve_io::{Error, ErrorKind, LocalFuture, Result, error, fail};
-use varve_store::{DatasetId, Moment, REQUEST_WINDOW, RequestId, STALLED_AFTER, SessionId, Store};
+use varve_store::{
+    DatasetId, Moment, REQUEST_WINDOW, RequestId, STALLED_AFTER, SessionId, Store, interrupted,
+};
 
 /// How long a request waits for a cluster that cannot serve it.
 const PATIENCE: Duration = Duration::from_secs(180);
@@ -75,9 +77,11 @@ pub struct Attachment(pub(crate) Rc<Shared>);
 
 pub(crate) struct Shared {
     pub client: Client,
-    pub store: StoreId,
+    /// It changes if the dataset moves.
+    pub store: Cell<StoreId>,
     pub lots: Lots,
-    attach: Box<dyn Fn(Attach) -> LocalFuture<'static, Result<u64>>>,
+    attach: Box<dyn Fn(StoreId, Attach) -> LocalFuture<'static, Result<u64>>>,
+    follow: Box<dyn Fn() -> LocalFuture<'static, Result<Option<StoreId>>>>,
     lease: Lease,
     session: Cell<SessionId>,
     /// The store's clock at a time before any request that is still unanswered.
@@ -117,14 +121,16 @@ impl Drop for Ticket<'_> {
 }
 
 impl Attachment {
-    /// `make` gives the operation that begins the session, and resumes it at each later owner.
+    /// `make` gives the operation that begins the session, and resumes it at each later owner. When
+    /// that fails, `follow` says which store the dataset has moved to, if it has.
     pub async fn begin<O: Operation<Reply = u64>>(
         client: &Client,
         store: StoreId,
         make: impl Fn(Attach) -> O + 'static,
+        follow: impl Fn() -> LocalFuture<'static, Result<Option<StoreId>>> + 'static,
     ) -> Result<Self> {
         let (sender, mut backoff) = (client.clone(), Backoff::new());
-        let attach = move |attach| -> LocalFuture<'static, _> {
+        let attach = move |store, attach| -> LocalFuture<'static, _> {
             let (client, operation) = (sender.clone(), make(attach));
             Box::pin(async move { client.send(store, operation).await? })
         };
@@ -134,9 +140,10 @@ impl Attachment {
         }
         let attachment = Self(Rc::new(Shared {
             client: client.clone(),
-            store,
+            store: Cell::new(store),
             lots: Lots::default(),
             attach: Box::new(attach),
+            follow: Box::new(follow),
             lease: client.cores().lease(),
             session: Cell::new(SessionId { caller: client.cores().random(), attempt: 0 }),
             since: Cell::new(None),
@@ -182,9 +189,9 @@ impl Attachment {
             return;
         }
         let caller = self.0.session.get().caller;
-        match client.owned(*store) {
+        match client.owned(store.get()) {
             Ok(store) => store.end_session(caller),
-            Err(_) => client.post(*store, Detach(caller)),
+            Err(_) => client.post(store.get(), Detach(caller)),
         }
     }
 }
@@ -227,18 +234,28 @@ impl Shared {
         Ticket(self, self.floor.get() + answered.len() as u64 - 1)
     }
 
+    /// A single machine has no other owner to wait for, but the dataset may have moved.
+    fn calls_for_resuming(&self, error: &Error) -> bool {
+        self.may_pass(error) || *error == offline(self.store.get())
+    }
+
+    fn may_pass(&self, error: &Error) -> bool {
+        error.kind == ErrorKind::Unavailable
+            && (self.client.cores().is_clustered() || *error == interrupted())
+    }
+
     /// One try. Fails with `Unavailable` if the session has to be resumed first.
     pub async fn attempt<O: Operation>(&self, make: impl FnOnce(SessionId) -> O) -> Result<O::Reply> {
         self.check()?;
         if self.interrupted.get() {
-            fail!(Unavailable, "{} is changing owners; see `varve status`", self.store);
+            return Err(interrupted());
         }
         let session = self.session.get();
-        let outcome = self.client.send(self.store, make(session)).await.and_then(|outcome| outcome);
-        if outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::Unavailable)
+        let outcome = self.client.send(self.store.get(), make(session)).await.and_then(|outcome| outcome);
+        if outcome.as_ref().is_err_and(|error| self.calls_for_resuming(error))
             && self.session.get() == session
         {
-            self.interrupted.set(self.client.cores().is_clustered());
+            self.interrupted.set(true);
         }
         outcome
     }
@@ -247,7 +264,7 @@ impl Shared {
         let mut backoff = None;
         loop {
             match self.attempt(&make).await {
-                Err(error) if error.kind == ErrorKind::Unavailable && self.client.cores().is_clustered() => {
+                Err(error) if self.calls_for_resuming(&error) => {
                     let backoff = backoff.get_or_insert_with(Backoff::new);
                     let recover = async {
                         backoff.wait(PATIENCE, error).await?;
@@ -269,7 +286,18 @@ impl Shared {
             let in_doubt = !self.answered.borrow().is_empty();
             let since = self.since.get().map(|since| if in_doubt { since } else { u64::MAX });
             let gateway = self.client.reach().shelf.this;
-            match (self.attach)(Attach { session, gateway, since }).await {
+            let mut outcome = (self.attach)(self.store.get(), Attach { session, gateway, since }).await;
+            if outcome.is_err() {
+                match (self.follow)().await {
+                    Ok(Some(store)) => {
+                        self.store.set(store);
+                        continue;
+                    }
+                    Ok(None) => {}
+                    Err(error) => outcome = Err(error),
+                }
+            }
+            match outcome {
                 // Looked at only now, when the owner knows the session and a reconnection would suspend it.
                 Ok(_) if !self.lease.holds() && !broken(Fault::ResumeStalled) => {
                     backoff.wait(patience, no_lease()).await?
@@ -278,9 +306,8 @@ impl Shared {
                     self.since.set(self.since.get().filter(|_| in_doubt).or(Some(clock)));
                     self.interrupted.set(false);
                 }
-                Err(error) if error.kind == ErrorKind::Unavailable && self.client.cores().is_clustered() => {
-                    backoff.wait(patience, error).await?
-                }
+                Err(error) if self.may_pass(&error) => backoff.wait(patience, error).await?,
+                Err(error) if error.kind == ErrorKind::Unavailable => return Err(error),
                 // A later owner would not know that this one has refused.
                 Err(error) => return Err(self.refused.get_or_init(|| error).clone()),
             }

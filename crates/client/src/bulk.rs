@@ -91,7 +91,7 @@ pub struct Lots {
 impl Shared {
     /// A gateway only follows layouts, and needs to know nothing of the pool.
     fn pool(&self) -> Copies {
-        Copies::new(self.client.reach().clone(), PoolRecord::default(), self.store)
+        Copies::new(self.client.reach().clone(), PoolRecord::default(), self.store.get())
     }
 
     fn ask_ahead(self: &Rc<Self>) {
@@ -105,15 +105,14 @@ impl Shared {
         }
         let shared = self.clone();
         tokio::task::spawn_local(async move {
-            let mut caller = 0;
+            let (store, mut caller) = (shared.store.get(), 0);
             let ask = |session: SessionId| {
                 caller = session.caller;
                 AskGrant(session)
             };
             match shared.attempt(ask).await {
                 Ok(grant) => {
-                    let (packer, home) =
-                        (Packer::new(grant).into(), (shared.client.clone(), shared.store, caller));
+                    let (packer, home) = (Packer::new(grant).into(), (shared.client.clone(), store, caller));
                     shared.lots.open.borrow_mut().push_back(Rc::new(Lot { packer, home }));
                 }
                 Err(_) => shared.lots.refused.set(Some(Instant::now())),
@@ -125,6 +124,8 @@ impl Shared {
 
     async fn place(self: &Rc<Self>, data: &[u8]) -> Option<(Rc<Lot>, Result<Placed>)> {
         loop {
+            // A grant means nothing to a store that the dataset has since moved to.
+            self.lots.open.borrow_mut().retain(|lot| lot.home.1 == self.store.get());
             let first = self.lots.open.borrow().front().cloned();
             let Some(lot) = first else {
                 self.ask_ahead();
@@ -157,7 +158,7 @@ impl Attachment {
         let Shared { client, store, .. } = &*self.0;
         bytes >= 4 * BLOCK_BYTES
             && client.cores().is_clustered()
-            && client.cores().owner(*store).is_none()
+            && client.cores().owner(store.get()).is_none()
             && bytes as u64 >= LEAST_BYTES.min(client.reach().shelf.inventory().segment_bytes() / 8)
     }
 
@@ -177,6 +178,7 @@ impl Attachment {
                 (data.slice(offset..data.len().min(offset + part_bytes)), shared.ticket().await);
             if let Some((lot, placed)) = shared.place(&part).await {
                 if let Ok(placed) = placed
+                    && lot.home.1 == shared.store.get()
                     && shared
                         .attempt(|session| commit(session, ticket.id(), offset as u64, placed))
                         .await
@@ -197,7 +199,7 @@ impl Attachment {
         suspicions
             .into_iter()
             .take(4)
-            .for_each(|suspicion| self.0.client.post(self.0.store, Examine(suspicion)));
+            .for_each(|suspicion| self.0.client.post(self.0.store.get(), Examine(suspicion)));
         payload
     }
 }

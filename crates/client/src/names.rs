@@ -104,7 +104,8 @@ impl Client {
     /// Reserves the names of a store's datasets, where a recovery has lost the reservations.
     pub async fn restore_names(&self, store: &Store) -> Result<()> {
         let reserved = self.records().list::<NameRecord>().await?;
-        for dataset in store.catalog().all() {
+        // A name that starts with a slash hides a dataset, and needs no reservation.
+        for dataset in store.catalog().all().filter(|dataset| !dataset.name.starts_with('/')) {
             match reserved.binary_search_by(|found| found.name.cmp(&dataset.name)) {
                 Ok(at) if reserved[at].record.store == store.id().0 => {}
                 Ok(_) => tracing::warn!(

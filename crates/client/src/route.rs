@@ -29,6 +29,9 @@ pub trait Operation: Clone + Serialize + DeserializeOwned + Send + 'static {
     }
 
     fn run(self, store: &Store) -> impl Future<Output = Result<Self::Reply>>;
+
+    /// Starts, on the owner's core, whatever is to go on after a run that has succeeded.
+    fn follow_up(_: &Self::Reply, _: &Client, _: &Store) {}
 }
 
 #[derive(Serialize, Deserialize)]
@@ -74,8 +77,11 @@ impl Client {
     pub fn answer<O: Operation>(&self, server: &mut Server) {
         let client = self.clone();
         server.answer(move |Addressed::<O>(store, operation)| {
-            let store = client.owned(store).ok();
-            async move { Some(operation.run(&store?).await) }
+            let (store, client) = (client.owned(store).ok(), client.clone());
+            async move {
+                let store = store?;
+                Some(operation.run(&store).await.inspect(|reply| O::follow_up(reply, &client, &store)))
+            }
         });
     }
 
@@ -98,7 +104,7 @@ impl Client {
     pub(crate) async fn send<O: Operation>(&self, store: StoreId, operation: O) -> Result<Result<O::Reply>> {
         let here = self.0.owned.borrow().get(&store).cloned();
         match here {
-            Some(store) => Ok(operation.run(&store).await),
+            Some(store) => Ok(operation.run(&store).await.inspect(|reply| O::follow_up(reply, self, &store))),
             None => Box::pin(self.send_away(store, operation)).await,
         }
     }
@@ -106,7 +112,10 @@ impl Client {
     async fn send_away<O: Operation>(&self, store: StoreId, operation: O) -> Result<Result<O::Reply>> {
         let known = self.0.routes.borrow().get(&store).copied();
         if let Some(core) = self.cores().owner(store) {
-            let run = move |client: Client| async move { Ok(operation.run(&client.owned(store)?).await) };
+            let run = move |client: Client| async move {
+                let store = client.owned(store)?;
+                Ok(operation.run(&store).await.inspect(|reply| O::follow_up(reply, &client, &store)))
+            };
             return self.cores().run(core, run).await;
         }
         let peer = match known {

@@ -44,7 +44,8 @@ impl Control {
         self.pass(store, |_| Passing { node, pin: true, pool: None }).await
     }
 
-    /// The store changes pool, and its upkeep then brings each segment to the new protection.
+    /// If the volume is alone in its store, that changes pool, and its upkeep then brings each segment
+    /// to the new protection. Otherwise the volume is copied to a store of the pool.
     pub async fn move_to_pool(
         &self,
         client: &Client,
@@ -58,10 +59,14 @@ impl Control {
             (varve_volume::store_of(client, volume).await?, varve_volume::describe(client, volume).await?);
         if info.pool != name {
             let names = self.records().list::<NameRecord>().await?;
-            if let Some(other) =
-                names.iter().find(|other| other.record.store == store.0 && other.name != volume)
-            {
-                fail!(Conflict, "{volume} shares its store with {}, which would move too", other.name);
+            if names.iter().any(|other| other.record.store == store.0 && other.name != volume) {
+                if self.shelf.inventory().room_bytes(&pool, Reserve::Write) < info.stored_bytes {
+                    fail!(NoSpace, "the pool {name} has too little room for a copy of {volume}");
+                }
+                let turn = self.turn.lock().await;
+                let to = self.store_for(&pool).await?;
+                drop(turn);
+                return varve_volume::move_to_store(client, volume, to, &progress).await;
             }
             let copies = self.map().pool_named(&info.pool).map_or(0, |old| old.copies);
             let more_bytes =

@@ -300,6 +300,7 @@ async fn open_here(client: Client, id: StoreId, pool: PoolRecord) -> Result<()> 
     })
     .await?;
     client.restore_names(&store).await.inspect_err(|_| store.close())?;
+    varve_volume::resume_moves(&client, &store);
     client.own(store);
     Ok(())
 }

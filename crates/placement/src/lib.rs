@@ -102,7 +102,8 @@ mod tests {
                 Straws::new(map, &pool).rank(group).map(|at| map.drives[at].id).collect()
             };
             let mut ranked = ids(&all);
-            let common: Vec<_> = ranked.iter().copied().filter(|id| some.drive(DriveId(*id)).is_some()).collect();
+            let common: Vec<_> =
+                ranked.iter().copied().filter(|id| some.drive(DriveId(*id)).is_some()).collect();
             assert_eq!(ids(&some), common);
             ranked.sort_unstable();
             assert!(ranked.into_iter().eq(1..=300));

@@ -41,12 +41,20 @@ impl Inventory {
     }
 
     /// The drives that can take the segment: in placement's order, but the tight ones last.
-    fn preference<'a>(&'a self, prospect: &'a Prospect, group: Group) -> impl Iterator<Item = &'a DriveRecord> {
-        let ranked = move || prospect.straws.rank(group).filter(|at| prospect.takes[*at]).map(|at| &self.map.drives[at]);
+    fn preference<'a>(
+        &'a self,
+        prospect: &'a Prospect,
+        group: Group,
+    ) -> impl Iterator<Item = &'a DriveRecord> {
+        let ranked = move || {
+            prospect.straws.rank(group).filter(|at| prospect.takes[*at]).map(|at| &self.map.drives[at])
+        };
         // These are all the takers again, so that one which has just become roomy is not missed.
         let sorted = move || {
             let mut all: Vec<_> = ranked().collect();
-            all.sort_by_cached_key(|drive| (self.is_spared(drive), self.is_tight(drive).then(|| Reverse(self.free_bytes(drive)))));
+            all.sort_by_cached_key(|drive| {
+                (self.is_spared(drive), self.is_tight(drive).then(|| Reverse(self.free_bytes(drive))))
+            });
             all
         };
         let roomy = ranked().filter(|drive| !self.is_spared(drive) && !self.is_tight(drive));
@@ -54,15 +62,11 @@ impl Inventory {
     }
 
     /// Where a new segment goes.
-    pub fn place(
-        &self,
-        pool: &PoolRecord,
-        store: StoreId,
-        number: u64,
-    ) -> Result<Vec<DriveId>, PoolError> {
+    pub fn place(&self, pool: &PoolRecord, store: StoreId, number: u64) -> Result<Vec<DriveId>, PoolError> {
         let prospect = self.prospect(pool);
         let width = pool.copies.min(prospect.takers.len() as u32);
-        let drives = choose(self.preference(&prospect, group_of(pool, store, number)), pool.failure_domain(), width);
+        let drives =
+            choose(self.preference(&prospect, group_of(pool, store, number)), pool.failure_domain(), width);
         if drives.len() < pool.min as usize { Err(PoolError::Down) } else { Ok(drives) }
     }
 
@@ -75,7 +79,8 @@ impl Inventory {
         bytes: u64,
         bad: &[Place],
     ) -> Assessment {
-        let (level, prospect, group) = (pool.failure_domain(), self.prospect(pool), group_of(pool, store, layout.number));
+        let (level, prospect, group) =
+            (pool.failure_domain(), self.prospect(pool), group_of(pool, store, layout.number));
         let sound: Vec<(Place, &DriveRecord)> = (layout.places.iter().filter(|place| !bad.contains(place)))
             .filter_map(|place| Some((*place, self.map.drive(place.drive())?)))
             .collect();
@@ -131,7 +136,10 @@ impl Inventory {
             .collect();
         let worthwhile = !add.is_empty() || (whole && keep.len() < layout.places.len());
         let takes = |place: &Place| {
-            self.map.drives.binary_search_by_key(&place.drive, |drive| drive.id).is_ok_and(|at| prospect.takes[at])
+            self.map
+                .drives
+                .binary_search_by_key(&place.drive, |drive| drive.id)
+                .is_ok_and(|at| prospect.takes[at])
         };
         let all_take = layout.places.iter().all(|place| !bad.contains(place) && takes(place));
         Assessment {

@@ -46,7 +46,8 @@ impl Prospect {
         let (map, level) = (&inventory.map, pool.failure_domain());
         let fit = |drive: &DriveRecord| inventory.is_up(drive) && !inventory.is_spared(drive);
         let enough = map.domains(level, fit) >= pool.copies;
-        let takes: Vec<_> = map.drives.iter().map(|drive| if enough { fit(drive) } else { inventory.is_up(drive) }).collect();
+        let takes: Vec<_> =
+            map.drives.iter().map(|drive| if enough { fit(drive) } else { inventory.is_up(drive) }).collect();
         let (mut takers, mut open_domains) = (BTreeMap::<_, Vec<_>>::new(), BTreeSet::new());
         for (at, drive) in map.drives.iter().enumerate().filter(|(at, _)| takes[*at]) {
             takers.entry(drive.domain(level)).or_default().push(at);

@@ -84,12 +84,18 @@ impl Inventory {
         }
         let known = &mut prospect.rooms.lock().expect("a panic ends the process")[reserve as usize];
         let stands = |(bytes, since): &(u64, Instant)| {
-            *bytes >= SCANT_SEGMENTS * self.segment_bytes() && since.elapsed() < ROOM_STANDS * self.map.drives.len() as u32
+            *bytes >= SCANT_SEGMENTS * self.segment_bytes()
+                && since.elapsed() < ROOM_STANDS * self.map.drives.len() as u32
         };
         known.insert(known.filter(stands).unwrap_or_else(|| (add_up(), Instant::now()))).0
     }
 
-    pub(crate) fn fit_bytes(&self, pool: &PoolRecord, domains: &[Vec<usize>], room: impl Fn(&DriveRecord) -> u64) -> u64 {
+    pub(crate) fn fit_bytes(
+        &self,
+        pool: &PoolRecord,
+        domains: &[Vec<usize>],
+        room: impl Fn(&DriveRecord) -> u64,
+    ) -> u64 {
         let sum = |domain: &Vec<usize>| domain.iter().map(|at| room(&self.map.drives[*at])).sum();
         let width = pool.copies.min(domains.len() as u32);
         varve_placement::fit_bytes(&mut domains.iter().map(sum).collect::<Vec<_>>(), width)

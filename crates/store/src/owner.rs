@@ -13,6 +13,7 @@ use crate::requests::Requests;
 use crate::resources::Resources;
 use crate::session::Sessions;
 use crate::transaction::{Effect, Kind, Placement};
+use crate::transfer::Transfers;
 use crate::upkeep::Desk;
 use crate::view::{Reader, View};
 use std::cell::{Cell, RefCell};
@@ -74,6 +75,7 @@ pub struct Owner {
     pub sessions: Sessions,
     pub requests: RefCell<Requests>,
     pub grants: Grants,
+    pub transfers: Transfers,
     /// Another takeover, from other drives, could end the journal elsewhere than this one has.
     pub tail_in_doubt: Cell<bool>,
     pub opened: Cell<Instant>,
@@ -113,6 +115,7 @@ impl Owner {
             sessions: Sessions::default(),
             requests: RefCell::default(),
             grants: Grants::default(),
+            transfers: Transfers::default(),
             tail_in_doubt: Cell::default(),
             opened: Cell::new(Instant::now()),
             totals: Totals::default(),
@@ -163,6 +166,7 @@ impl Owner {
     /// Makes a durable frame's effects visible. `cells` moves past the cells that they name.
     pub fn apply(&self, effects: &[Effect], cells: &mut Address) {
         for kind in effects.iter().filter_map(|effect| effect.kind.as_ref()) {
+            self.transfers.note(kind);
             match kind {
                 Kind::Write(stretch) => {
                     self.open_layer().put(stretch.key(), stretch.blocks, *cells);
@@ -171,6 +175,7 @@ impl Owner {
                 Kind::Zero(stretch) => self.open_layer().put(stretch.key(), stretch.blocks, Address::HOLE),
                 Kind::Place(placement) => self.apply_placement(placement),
                 Kind::Done(done) => self.requests.borrow_mut().apply(done),
+                Kind::Inherit(clocks) => self.requests.borrow_mut().inherit(clocks),
                 Kind::Catalog(change) => {
                     self.update(|view| {
                         let released = Rc::make_mut(&mut view.catalog).apply(change);

@@ -10,6 +10,8 @@ use varve_io::{Result, fail};
 
 /// A caller sends no request this far ahead of its oldest unanswered one.
 pub const REQUEST_WINDOW: u64 = 4096;
+/// How many of them [`RequestRecords`] holds.
+const RECORDS: usize = 512;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct RequestId {
@@ -19,7 +21,7 @@ pub struct RequestId {
 }
 
 /// Says that some blocks of a request have been changed. A large request takes several.
-#[derive(Clone, Copy, PartialEq, prost::Message)]
+#[derive(Clone, Copy, PartialEq, prost::Message, Serialize, Deserialize)]
 pub struct Done {
     #[prost(fixed64, tag = "1")]
     caller: u64,
@@ -38,6 +40,22 @@ impl Done {
     pub fn new(caller: u64, id: RequestId, block: u64, blocks: u64) -> Self {
         Self { caller, number: id.number, lead: id.number.saturating_sub(id.floor), block, blocks }
     }
+}
+
+/// The clock and the horizon of another store.
+#[derive(Clone, Copy, PartialEq, prost::Message, Serialize, Deserialize)]
+pub struct Clocks {
+    #[prost(uint64, tag = "1")]
+    clock: u64,
+    #[prost(uint64, tag = "2")]
+    horizon: u64,
+}
+
+/// Some of a store's requests, on their way to another store in one transaction.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RequestRecords {
+    pub(crate) clocks: Clocks,
+    pub(crate) done: Vec<Done>,
 }
 
 #[derive(Clone, Default)]
@@ -135,6 +153,17 @@ impl Requests {
         stored
     }
 
+    pub fn export(&self) -> Vec<RequestRecords> {
+        let (clocks, done) = (Clocks { clock: self.clock, horizon: self.horizon }, self.stored().done);
+        let parts = done.chunks(RECORDS).chain(done.is_empty().then_some(&[][..]));
+        parts.map(|done| RequestRecords { clocks, done: done.to_vec() }).collect()
+    }
+
+    /// Makes [`Self::remembers`] hold for callers whose `since` is from that other store too.
+    pub fn inherit(&mut self, other: &Clocks) {
+        (self.clock, self.horizon) = (self.clock.max(other.clock), self.horizon.max(other.horizon));
+    }
+
     pub fn load(stored: &StoredRequests) -> Self {
         let mut requests = Self::default();
         stored.done.iter().for_each(|done| requests.apply(done));
@@ -165,6 +194,22 @@ mod tests {
         assert_eq!(requests.has(&done(7, 2, 2, 0..1)), Ok(false));
         assert_eq!(requests.has(&done(8, 3, 2, 10..266)), Ok(false));
         assert!(requests.has(&done(7, 1, 1, 0..1)).is_err());
+    }
+
+    #[test]
+    fn another_store_knows_what_this_one_did_and_what_it_forgot() {
+        let (mut old, mut new) = (Requests::default(), Requests::default());
+        old.apply(&done(1, 1, 1, 0..1));
+        (1..=1000).for_each(|number| old.apply(&done(2, number, 1, 0..1)));
+        old.forget(0, |caller| caller == 1);
+        for RequestRecords { clocks, done } in old.export() {
+            new.inherit(&clocks);
+            done.iter().for_each(|done| new.apply(done));
+        }
+        assert!((1..=1001).all(|number| new.has(&done(2, number, 1, 0..1)) == Ok(number <= 1000)));
+        assert!(!new.remembers(1, 0) && new.remembers(3, old.clock()));
+        new.forget(0, |_| true);
+        assert!(!new.remembers(2, old.clock()));
     }
 
     #[test]

@@ -50,7 +50,8 @@ fn ended() -> Error {
     error!(Conflict, "this connection has been ended; connect again")
 }
 
-fn interrupted() -> Error {
+/// What a request gets from a session that has to be resumed.
+pub fn interrupted() -> Error {
     error!(Unavailable, "this connection has been interrupted")
 }
 
@@ -136,6 +137,13 @@ impl Sessions {
     /// Ends the session against its gateway's will. It cannot be resumed.
     pub fn evict(&self, session: &Session) {
         session.fence(State::Ended);
+    }
+
+    /// Has the dataset's gateways resume their sessions before they go on.
+    pub fn suspend(&self, dataset: DatasetId) {
+        self.matching(|session| session.dataset == dataset)
+            .iter()
+            .for_each(|session| session.fence(State::Suspended));
     }
 
     pub(crate) fn end(&self, caller: u64) {

@@ -2,7 +2,7 @@
 
 use crate::catalog::{Action, Change};
 use crate::key::{Address, BLOCK_BYTES, DatasetId, Key, MAX_BLOCKS};
-use crate::requests::{Done, RequestId};
+use crate::requests::{Clocks, Done, RequestId};
 use bytes::Bytes;
 use prost::Message;
 use smallvec::SmallVec;
@@ -54,11 +54,14 @@ pub(crate) enum Kind {
     Place(Placement),
     #[prost(message, tag = "5")]
     Done(Done),
+    /// Comes before the requests that a dataset brings from another store.
+    #[prost(message, tag = "6")]
+    Inherit(Clocks),
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub(crate) struct Effect {
-    #[prost(oneof = "Kind", tags = "1, 2, 3, 4, 5")]
+    #[prost(oneof = "Kind", tags = "1, 2, 3, 4, 5, 6")]
     pub kind: Option<Kind>,
 }
 
@@ -103,7 +106,7 @@ impl Transaction {
             Kind::Write(stretch) | Kind::Zero(stretch) | Kind::Place(Placement { stretch, .. }) => {
                 (stretch.block, stretch.blocks)
             }
-            Kind::Catalog(_) | Kind::Done(_) => (0, 0),
+            Kind::Catalog(_) | Kind::Done(_) | Kind::Inherit(_) => (0, 0),
         };
         Some(Done::new(caller, self.request?, block, blocks))
     }

@@ -1,5 +1,6 @@
 //! What the catalog keeps about a volume, and how that is shown.
 
+use crate::moving::{Attempt, Forward};
 use serde::{Deserialize, Serialize};
 use varve_io::Result;
 use varve_store::{Dataset, Store};
@@ -15,6 +16,12 @@ pub struct Attributes {
     pub origin: Option<String>,
     #[prost(string, repeated, tag = "5")]
     pub allow: Vec<String>,
+    /// Marks the hidden copy of a volume that is being moved here.
+    #[prost(message, optional, tag = "6")]
+    pub arriving: Option<Attempt>,
+    /// Marks the stub of a volume that has just been moved away.
+    #[prost(message, optional, tag = "7")]
+    pub departed: Option<Forward>,
 }
 
 impl Attributes {
@@ -58,7 +65,8 @@ pub struct SnapshotInfo {
 impl VolumeInfo {
     /// The pool and the tenant are not the store's to know, and are left empty.
     pub(crate) fn of(store: &Store, dataset: &Dataset) -> Result<Self> {
-        let Attributes { size_bytes, created_unix, origin, allow } = Attributes::read(&dataset.attributes)?;
+        let Attributes { size_bytes, created_unix, origin, allow, departed, .. } =
+            Attributes::read(&dataset.attributes)?;
         let mut snapshots = Vec::new();
         for snapshot in &dataset.snapshots {
             let Attributes { size_bytes, created_unix, .. } = Attributes::read(&snapshot.attributes)?;
@@ -73,7 +81,7 @@ impl VolumeInfo {
             origin,
             allow,
             snapshots,
-            online: true,
+            online: departed.is_none(),
             ..Self::default()
         })
     }

@@ -1,6 +1,7 @@
 //! Finds volumes by name, wherever their stores are.
 
 use crate::attributes::{Attributes, VolumeInfo};
+use crate::moving::{by_name, check_not_departed, is_arriving};
 use crate::rules::check_name;
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
@@ -33,7 +34,8 @@ fn no_volume(name: &str) -> Error {
 
 pub(crate) fn named(store: &Store, name: &str) -> Result<Rc<Dataset>> {
     store.check()?;
-    store.catalog().named(name).cloned().ok_or_else(|| no_volume(name))
+    let dataset = store.catalog().named(name).cloned().ok_or_else(|| no_volume(name))?;
+    check_not_departed(&dataset).map(|()| dataset)
 }
 
 pub(crate) fn snapshot_of<'a>(dataset: &'a Dataset, name: &str) -> Result<&'a Snapshot> {
@@ -88,9 +90,13 @@ impl Operation for Find {
 pub async fn find(client: &Client, name: &str) -> Result<Target> {
     let (volume, snapshot) =
         name.split_once('@').map_or((name, None), |(volume, snapshot)| (volume, Some(snapshot)));
-    let store = store_of(client, volume).await?;
-    let core = client.cores().owner(store).unwrap_or(store.0 as usize % client.cores().count());
-    client.call(store, Find { volume: volume.to_owned(), snapshot: snapshot.map(str::to_owned), core }).await
+    let find = async |store: StoreId| {
+        let core = client.cores().owner(store).unwrap_or(store.0 as usize % client.cores().count());
+        client
+            .call(store, Find { volume: volume.to_owned(), snapshot: snapshot.map(str::to_owned), core })
+            .await
+    };
+    by_name(client, volume, find).await
 }
 
 /// One volume of a store, or all of them.
@@ -107,7 +113,13 @@ impl Operation for Describe {
     async fn run(self, store: &Store) -> Result<Self::Reply> {
         store.check()?;
         let asked = |dataset: &&Rc<Dataset>| self.0.as_ref().is_none_or(|name| *name == dataset.name);
-        store.catalog().all().filter(asked).map(|dataset| VolumeInfo::of(store, dataset)).collect()
+        store
+            .catalog()
+            .all()
+            .filter(asked)
+            .filter(|dataset| !is_arriving(dataset))
+            .map(|dataset| VolumeInfo::of(store, dataset))
+            .collect()
     }
 }
 
@@ -148,16 +160,20 @@ pub async fn list(client: &Client) -> Result<Vec<VolumeInfo>> {
             volumes.extend(found?);
         }
     }
-    volumes.sort_by(|a, b| a.name.cmp(&b.name));
+    volumes.sort_by(|a, b| (&a.name, !a.online).cmp(&(&b.name, !b.online)));
+    // For a moment, a volume that has moved is listed by its old store too.
+    volumes.dedup_by(|later, first| later.name == first.name && !later.online);
     Ok(volumes)
 }
 
 pub async fn describe(client: &Client, name: &str) -> Result<VolumeInfo> {
-    let id = store_of(client, name).await?;
-    let store =
-        client.records().get::<StoreRecord>(&id.0.to_string()).await?.ok_or_else(|| no_volume(name))?;
-    volumes_of(client, &map(client).await?, &store.record, Some(name))
-        .await?
-        .pop()
-        .ok_or_else(|| no_volume(name))
+    let describe = async |id: StoreId| {
+        let store =
+            client.records().get::<StoreRecord>(&id.0.to_string()).await?.ok_or_else(|| no_volume(name))?;
+        volumes_of(client, &map(client).await?, &store.record, Some(name))
+            .await?
+            .pop()
+            .ok_or_else(|| no_volume(name))
+    };
+    by_name(client, name, describe).await
 }

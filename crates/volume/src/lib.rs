@@ -7,12 +7,14 @@ mod attributes;
 mod bytes_io;
 mod directory;
 pub mod manage;
+mod moving;
 mod rules;
 mod volume;
 
 pub use attributes::{SnapshotInfo, VolumeInfo};
 pub use bytes_io::Extent;
 pub use directory::{Target, describe, find, list, store_of};
+pub use moving::{move_to_store, resume_moves};
 pub use rules::{MAX_SIZE_BYTES, allows, check_name};
 pub use varve_io::{Error, ErrorKind, Payload};
 pub use volume::{MAX_TRANSFER_BYTES, Volume};
@@ -29,4 +31,8 @@ pub fn serve(server: &mut varve_rpc::Server, client: &varve_client::Client) {
     client.answer::<directory::Describe>(server);
     client.answer::<manage::Create>(server);
     client.answer::<manage::Apply>(server);
+    client.answer::<moving::Send>(server);
+    client.answer::<moving::Inquire>(server);
+    client.answer::<moving::Prepare>(server);
+    client.answer::<moving::Receive>(server);
 }

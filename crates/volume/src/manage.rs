@@ -2,7 +2,8 @@
 //! volume holds.
 
 use crate::attributes::Attributes;
-use crate::directory::{named, snapshot_of, store_of};
+use crate::directory::{named, snapshot_of};
+use crate::moving::by_name;
 use crate::rules::{self, MAX_CLONE_DEPTH, MAX_SNAPSHOTS, check_name, check_size};
 use serde::{Deserialize, Serialize};
 use varve_client::{Client, Operation, Reservation};
@@ -66,9 +67,12 @@ pub async fn create(
 }
 
 pub async fn change(client: &Client, volume: &str, change: Change) -> Result<()> {
-    let store = store_of(client, volume).await?;
+    by_name(client, volume, async |store| change_in(client, store, volume, &change).await).await
+}
+
+async fn change_in(client: &Client, store: StoreId, volume: &str, change: &Change) -> Result<()> {
     let apply = |reservation| Apply { volume: volume.to_owned(), change: change.clone(), reservation };
-    match &change {
+    match change {
         Change::Rename { to: name } | Change::Clone { name, .. } => {
             check_name("volume", name)?;
             taking_name(client, store, name, |reservation| apply(Some(reservation))).await?;
@@ -112,7 +116,8 @@ impl Operation for Create {
         let _catalog = store.lock_catalog().await;
         self.reservation.check(store).await?;
         let (size_bytes, created_unix) = (self.size_bytes, self.now_unix);
-        let attributes = Attributes { size_bytes, created_unix, origin: None, allow: rules::loopback_only() };
+        let attributes =
+            Attributes { size_bytes, created_unix, allow: rules::loopback_only(), ..Attributes::default() };
         store.commit(new_volume(store, self.name, &attributes, None), None).await
     }
 }
@@ -165,6 +170,14 @@ fn evict(store: &Store, dataset: &Dataset, force: bool, matches: impl Fn(&Sessio
 fn decide(store: &Store, dataset: &Dataset, change: Change) -> Result<Transaction> {
     let (id, volume, attributes) = (dataset.id(), &dataset.name, Attributes::read(&dataset.attributes)?);
     let act = |action| Transaction::default().change(id, action);
+    if matches!(change, Change::Snapshot { .. } | Change::DeleteSnapshot { .. } | Change::RollBack { .. })
+        && store.transfers().get(id).is_some_and(|transfer| transfer.is_running())
+    {
+        fail!(
+            Conflict,
+            "{volume} is moving to another pool with its snapshots; try again when it has arrived"
+        );
+    }
     Ok(match change {
         Change::Grow { size_bytes } => {
             check_size(size_bytes)?;
@@ -246,6 +259,7 @@ fn decide(store: &Store, dataset: &Dataset, change: Change) -> Result<Transactio
                 created_unix: now_unix,
                 origin: Some(format!("{volume}@{}", snapshot.name)),
                 allow: rules::loopback_only(),
+                ..Attributes::default()
             };
             let parent = Parent { store: store.id().0, dataset: id.0, generation: snapshot.generation };
             new_volume(store, name, &attributes, Some(parent))

@@ -2,11 +2,14 @@
 
 use crate::bytes_io::{Answer, Commit, Extent, Extents, Read, Write, Zero, touched, trim_to};
 use crate::directory::Target;
+use crate::moving::{follow, is_leaving};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use std::cell::RefCell;
+use std::rc::Rc;
 use varve_client::{Attach, Attachment, Client, Operation};
-use varve_io::{Payload, Result, error, fail};
-use varve_store::{BLOCK_BYTES, Moment, Store};
+use varve_io::{LocalFuture, Payload, Result, error, fail};
+use varve_store::{BLOCK_BYTES, Moment, Store, interrupted};
 
 pub const MAX_TRANSFER_BYTES: u64 = 32 << 20;
 
@@ -36,6 +39,7 @@ impl Operation for Open {
         });
         match unchanged {
             true => attach.run(store, dataset, moment).await,
+            false if is_leaving(store, dataset) => Err(interrupted()),
             false if attach.is_first() => {
                 Err(error!(NotFound, "the volume has just been deleted or rolled back; connect again"))
             }
@@ -46,9 +50,18 @@ impl Operation for Open {
 
 impl Volume {
     pub async fn attach(client: &Client, target: &Target) -> Result<Self> {
-        let kept = target.clone();
-        let attachment =
-            Attachment::begin(client, target.store, move |attach| Open(kept.clone(), attach)).await?;
+        let present = Rc::new(RefCell::new(target.clone()));
+        let (kept, finder) = (present.clone(), client.clone());
+        let open = move |attach| Open(kept.borrow().clone(), attach);
+        let moved = move || -> LocalFuture<'static, _> {
+            let (client, present, old) = (finder.clone(), present.clone(), present.borrow().clone());
+            Box::pin(async move {
+                let Some(new) = follow(&client, &old).await? else { return Ok(None) };
+                present.replace(new);
+                Ok(Some(present.borrow().store))
+            })
+        };
+        let attachment = Attachment::begin(client, target.store, open, moved).await?;
         Ok(Self { attachment, size_bytes: target.size_bytes, read_only: target.read_only })
     }
 

@@ -5,6 +5,7 @@ mod cluster_rules;
 mod cluster_scenarios;
 mod fleet;
 mod layers;
+mod moving;
 mod regressions;
 mod rules;
 mod scenarios;

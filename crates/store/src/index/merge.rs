@@ -160,7 +160,8 @@ impl Merge {
             self.readers = Readers::new(&self.catalog, id);
         }
         let Readers { dataset, chains, .. } = &self.readers;
-        let sees = |moment, entry: &Entry| dataset.as_ref().is_some_and(|set| set.sees(moment, entry.generation));
+        let sees =
+            |moment, entry: &Entry| dataset.as_ref().is_some_and(|set| set.sees(moment, entry.generation));
         self.seen.clear();
         self.seen.resize(self.stack.len(), false);
         for chain in chains {

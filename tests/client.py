@@ -11,7 +11,7 @@ from load import DEPTH, Load, Request
 DEATH_PAUSE_SECONDS = 10
 MOVE_PAUSE_SECONDS = 1
 # Leaves most of a small machine to the nodes and their etcd.
-REST_SECONDS = 0.01
+REST_SECONDS = 0.02
 
 # Runs a test once in `tools/test`, and once more in `tools/soak`, where its pauses have limits.
 timed_in_soak = pytest.mark.parametrize(

@@ -25,10 +25,12 @@ PATIENCE_SECONDS = 120
 
 def wait_for(condition, what, timeout=PATIENCE_SECONDS):
     """Polls until `condition` returns something true, and returns that."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, f"gave up after {timeout} s waiting for {what}"
-        time.sleep(0.05)
+        waited = time.monotonic() - began
+        assert waited < timeout, f"gave up after {timeout} s waiting for {what}"
+        # Asking a cluster costs CPU that what is waited for may need.
+        time.sleep(min(0.05 + waited / 10, 0.5))
     return result
 
 

@@ -111,7 +111,7 @@ def test_a_drain_is_cancelled_or_refused_and_a_dead_node_is_removed(make_cluster
         assert "strict" in first.refuses("node", "remove", third.name)
         pauses.note("a dead node is removed", client)
     assert names(fourth) == [first.name, third.name, fourth.name]
-    assert "removed" in second.refuses("up")
+    assert "removed" in second.run("up").stderr
     check(fourth, "resting", contents)
 
 

@@ -9,7 +9,7 @@ import ssl
 import stat
 import subprocess
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -67,9 +67,8 @@ def seat(node):
     return member and next((node.dir / "etcd").glob(f"*.{member:x}"), None)
 
 
-def test_a_single_machine_becomes_a_cluster_with_its_data(cluster):
+def test_a_single_machine_becomes_a_cluster_with_its_data(cluster, monkeypatch):
     first = cluster.new_node()
-    first.flags = first.move_to(first.host)
     first.start()
     contents = fill(first, "v", 4 * MIB)
     assert "--cluster" in first.refuses("node", "token")
@@ -78,9 +77,11 @@ def test_a_single_machine_becomes_a_cluster_with_its_data(cluster):
     assert not (first.dir / "state.redb").exists() and (first.dir / "state.redb.old-1").exists()
 
     invitation = token(first)
-    second = cluster.new_node().start("--join", invitation)
+    with monkeypatch.context() as patch:
+        patch.setenv("VARVE_JOIN", invitation)
+        second = cluster.new_node().start("--node-name", "n2")
     assert voters(second) == [1] and second.etcd_pid() is None
-    third = cluster.new_node().start("--join", invitation, "--rack", "east")
+    third = cluster.new_node().start("--join", invitation, "--node-name", "n3", "--rack", "east")
     cluster.wait_healthy()
     assert voters(third) == [1, 2, 3] and first.sees(third)["rack"] == "east"
     for path in [third.dir / "cluster.json", third.dir / "tls/node.key"]:
@@ -103,7 +104,7 @@ def test_a_single_machine_becomes_a_cluster_with_its_data(cluster):
 
 def test_what_cannot_work_is_refused_before_anything_changes(cluster, tmp_path):
     first, stranger = cluster.add(), cluster.new_node().start("--cluster")
-    good, brief = token(first), token(first, "--ttl", "1s")
+    good, brief = token(first), token(first, "--valid-for", "1s")
     expired = time.monotonic() + 2
     node = cluster.new_node()
     no_etcd = {"env": {**os.environ, "PATH": str(tmp_path)}}
@@ -116,7 +117,7 @@ def test_what_cannot_work_is_refused_before_anything_changes(cluster, tmp_path):
     time.sleep(max(expired - time.monotonic(), 0))
     assert "expired" in refuses_to_start(node, "--join", brief)
     assert "leave them out" in refuses_to_start(node, "--join", good, "--no-wire-encryption")
-    assert "add --cluster" in refuses_to_start(node)
+    assert "add --cluster" in refuses_to_start(node, "--rack", "east")
     assert "--cluster-listen" in refuses_to_start(node, "--cluster", "--cluster-listen", "0.0.0.0")
     assert "not a valid rack name" in refuses_to_start(node, "--join", good, "--rack", "a b")
     assert "not a valid volume name" in refuses_to_start(node, "--cluster", "--volume", "a b:1G")
@@ -131,12 +132,30 @@ def test_what_cannot_work_is_refused_before_anything_changes(cluster, tmp_path):
     assert "cannot be turned off" in stranger.refuses("up", "--no-wire-encryption")
     assert "its own etcd" in stranger.refuses("up", "--etcd", f"http://{stranger.listen}:2379")
 
-    node.flags = node.move_to(node.host)
     contents = fill(node.start(), "mine", MIB)
     node.stop()
     assert "volumes of its own" in node.refuses("up", "--join", good)
     check(node.start(), "mine", contents)
     assert len(first.status()["nodes"]) == 1
+
+
+def test_a_machine_joins_with_its_default_drive_file(cluster):
+    first, node = cluster.add(), cluster.new_node(drives=0)
+    own = node.dir / "drive0.img"
+    drive = ["--drive", f"{own},size=512M,sparse"]
+    node.start(*drive).stop()
+    node.start("--join", token(first), "--node-name", node.name, *drive[:1], f"{drive[1]},wipe")
+    assert (node.dir / "drive0.img.old-1").exists()
+    contents = fill(first, "v", 4 * MIB, copies=2)
+
+    # Now the file holds the cluster's data, and must stay where it is.
+    node.stop()
+    (node.dir / "cluster.json").unlink()
+    node.refuses("up", *drive)
+    node.start("--join", token(first), *drive)
+    cluster.wait_healthy()
+    assert node.status()["node"] == 2 and not (node.dir / "drive0.img.old-2").exists()
+    check(node, "v", contents)
 
 
 def test_etcd_admits_only_nodes_and_ignores_the_environment(cluster, monkeypatch):
@@ -201,11 +220,33 @@ def test_voters_follow_the_number_of_nodes(cluster):
     assert "PRIVATE KEY" not in (first.dir / "cluster.json").read_text() and not (first.dir / "tls").exists()
 
 
+def test_new_voters_catch_up_from_a_snapshot(cluster):
+    first = cluster.add()
+    contents = fill(first, "v", 4 * MIB)
+
+    def has_snapshot(node):
+        return any(seat(node).glob("member/snap/*.snap"))
+
+    def write_a_while():
+        with suppress(subprocess.TimeoutExpired):
+            first.etcdctl("check", "perf", "--load=m", f"--prefix={time.time()}/", timeout=3)
+
+    wait_for(lambda: write_a_while() or has_snapshot(first), "etcd to take a snapshot")
+    # After a restart etcd has only the log that follows its snapshot.
+    first.restart()
+    _, second, third = grow(cluster, 3)
+    assert has_snapshot(second) and has_snapshot(third)
+    first.kill()
+    check(third, "v", contents)
+
+
 @pytest.mark.soak
 def test_a_voter_that_stays_dead_is_replaced(cluster):
     first, second, _, _ = grow(cluster, 4)
     second.kill()
-    wait_for(lambda: voters(first) == [1, 3, 4] and len(first.status()["quorum"]["voters"]) == 3, "a new voter")
+    wait_for(
+        lambda: voters(first) == [1, 3, 4] and len(first.status()["quorum"]["voters"]) == 3, "a new voter"
+    )
     second.start()
     cluster.wait_healthy()
     wait_for(lambda: second.etcd_pid() is None and seat(second) is None, "the old member to be given up")
@@ -248,6 +289,16 @@ def test_a_full_etcd_is_shrunk_and_takes_writes_again(cluster):
     check(node, "v", fill(node, "v", MIB))
 
 
+@pytest.mark.soak
+def test_history_is_dropped_and_its_space_given_back(cluster):
+    node = cluster.add("--etcd-quota", "32M")
+    for _ in range(16):
+        node.etcdctl("put", "junk", input=noise("junk", MIB // 2).hex())
+    wait_for(lambda: node.status()["quorum"]["size_bytes"] > 12 * MIB, "etcd to grow")
+    wait_for(lambda: node.status()["quorum"]["size_bytes"] < 4 * MIB, "etcd to shrink", timeout=300)
+    assert "full" not in node.log()
+
+
 def test_running_nodes_follow_a_recovery_and_a_lost_directory_joins_again(cluster):
     first, second, third = grow(cluster, 3)
     contents = fill(first, "v", 4 * MIB, copies=2)
@@ -282,15 +333,18 @@ def test_running_nodes_follow_a_recovery_and_a_lost_directory_joins_again(cluste
 def test_a_cluster_is_recovered_from_its_drives_alone(cluster):
     first, second = grow(cluster, 2)
     contents = fill(first, "v", 4 * MIB)
-    cluster.kill(cluster.nodes)
-    for node in cluster.nodes:
-        remove_tree(node.dir)
+    second.kill()
+    remove_tree(second.dir)
+    assert "a node is running" in second.refuses("recover", "--force", "--drive", *second.drives)
+    first.kill()
+    remove_tree(first.dir)
+    assert "varve recover" in refuses_to_start(first, "--cluster")
 
     begun = second.json("recover", "--drive", *second.drives)
     assert not begun["kept_authority"]
     second.spawn()
     wait_reason(second, "The recovery waits")
-    first.start(*first.first_flags(), "--join", begun["token"])
+    first.start(*first.first_flags(), "--join", token(second))
     second.wait_ready()
     cluster.wait_healthy()
     check(first, "v", contents)
@@ -345,15 +399,19 @@ def test_an_existing_etcd_is_used_and_recovered_into(cluster, tmp_path):
         first = cluster.new_node()
         assert "--etcd-ca" in refuses_to_start(first, *flags[:2])
         assert "cannot be reached" in refuses_to_start(first, *flags[:4])
-        first.start(*flags)
+        first.start(*flags, "--node-name", first.name)
         contents = fill(first, "v", 4 * MIB)
 
         second = cluster.new_node()
         assert "varve node token" in refuses_to_start(second, *flags)
-        second.start("--join", token(first))
+        second.start("--join", token(first), "--node-name", second.name)
         cluster.wait_healthy()
         assert second.status()["quorum"]["external"] and first.etcd_pid() is None
         check(second, "v", contents)
+
+        second.stop()
+        assert "cannot be reached" in second.refuses("up", "--etcd", f"https://{address}:9404")
+        second.start()
 
         neighbour = cluster.new_node().start(*flags, "--etcd-prefix", "other")
         assert neighbour.json("volume", "list")["volumes"] == []

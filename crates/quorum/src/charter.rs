@@ -9,7 +9,8 @@ use crate::view::View;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::path::Path;
-use varve_cluster::NodeId;
+use std::sync::Arc;
+use varve_cluster::{Map, NodeId, Records};
 use varve_io::{Error, Result, error, fail};
 use varve_trust::{Authority, Token};
 
@@ -53,7 +54,7 @@ impl Charter {
         };
         // serde's messages may quote the file, which holds keys.
         let damaged = || {
-            let advice = "join again with an empty --dir and this node's drives";
+            let advice = "with an empty --dir and this node's drives, join again or run `varve recover`";
             error!(Damaged, "{} is damaged; {advice}", path.display())
         };
         let fields: Value = serde_json::from_slice(&bytes).map_err(|_| damaged())?;
@@ -90,6 +91,11 @@ impl Charter {
         self.node
     }
 
+    /// Whether the cluster got as far as having a map. If not, it holds nothing that is worth keeping.
+    pub fn is_formed(&self) -> bool {
+        self.formed
+    }
+
     pub fn terms(&self) -> Terms {
         Terms { encrypts: self.encrypts, external: self.view.external.clone() }
     }
@@ -98,8 +104,8 @@ impl Charter {
         token.is_of(&self.authority)
     }
 
-    /// For new URLs or renewed certificates of the same etcd.
-    pub fn set_external(&mut self, external: External) -> Result<()> {
+    /// For new URLs or renewed certificates of the same etcd. They are tried before they are kept.
+    pub async fn set_external(&mut self, external: External) -> Result<()> {
         let Some(old) = &mut self.view.external else {
             fail!(
                 Conflict,
@@ -109,7 +115,12 @@ impl Charter {
         if old.prefix != external.prefix {
             fail!(Conflict, "this cluster's keys are under {}; leave out --etcd-prefix", old.prefix);
         }
-        external.servers()?;
+        if *old != external {
+            let records = Records(Arc::new(external.state(self.view.founding)?));
+            if records.get::<Map>("").await?.is_none() && self.formed {
+                fail!(Conflict, "the etcd given does not hold this cluster's state; leave out --etcd");
+            }
+        }
         *old = external;
         Ok(())
     }

@@ -8,6 +8,7 @@ use varve_cluster::{Change, Revision, State};
 use varve_etcd::{Endpoint, Etcd, Server, Tls};
 use varve_io::{Result, fail};
 use varve_node::{QuorumReport, VoterReport};
+use varve_trust::Founding;
 
 const MAX_URLS: usize = 16;
 const MAX_PREFIX_BYTES: usize = 128;
@@ -24,6 +25,11 @@ pub struct External {
     pub authorities: Option<String>,
     /// The client's certificate chain, and its key.
     pub identity: Option<(String, String)>,
+}
+
+/// Each founding has keys of its own, so a recovery starts on an empty state and deletes nothing.
+pub fn state_prefix(external: Option<&External>, founding: Founding) -> String {
+    format!("{}{founding}/", external.map_or("varve/", |external| &external.prefix))
 }
 
 impl External {
@@ -55,6 +61,10 @@ impl External {
 
     fn root(&self) -> Result<Etcd> {
         Ok(Etcd::new(self.prefix.clone(), self.servers()?))
+    }
+
+    pub(crate) fn state(&self, founding: Founding) -> Result<Etcd> {
+        Ok(Etcd::new(state_prefix(Some(self), founding), self.servers()?))
     }
 
     pub(crate) async fn is_in_use(&self) -> Result<bool> {

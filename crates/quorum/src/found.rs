@@ -1,19 +1,22 @@
 //! Makes a new cluster state: for a first node, or for a recovery.
 //!
 //! Invariant: the state is filled before the charter names it. A founding that is cut short leaves
-//! the directory as it was, beside some etcd data that nothing uses.
+//! the directory as it was, beside some etcd data that the next founding deletes.
 
 use crate::charter::{Charter, Terms};
+use crate::join::Claim;
 use crate::process::{Beginning, Process, Program};
 use crate::shared::Shared;
 use crate::site::{Site, file_error, sync_parent};
 use crate::thread;
 use crate::view::{Role, View};
+use futures_util::future::join_all;
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::Instant;
-use varve_cluster::{Change, Embedded, Map, NodeId, Records, Revision, State};
+use varve_cluster::{Change, Embedded, LeaseRecord, Map, NodeId, Records, Revision, State};
 use varve_io::{Result, fail};
 use varve_node::FIRST_NODE;
 use varve_trust::{Authority, Founding};
@@ -35,21 +38,35 @@ pub struct Draft {
 }
 
 /// Makes the directory the first node of a cluster. A single machine's state goes along.
-pub async fn found(site: Site, terms: Terms) -> Result<Charter> {
+pub async fn found(site: Site, terms: Terms, claims: &[Claim]) -> Result<Charter> {
     if let Some(external) = &terms.external
         && external.is_in_use().await?
     {
         fail!(
             Conflict,
             "this etcd already holds a cluster under {}; to add a node to it, run `varve node token` on one of \
-             its nodes and `varve up --join TOKEN` here, or make another cluster with --etcd-prefix",
+             its nodes and `varve up --join TOKEN` here; if all their directories are lost, use \
+             `varve recover --etcd`; for another cluster, give --etcd-prefix",
             external.prefix
         );
     }
-    let embedded = site.embedded_state().exists().then(|| Embedded::open(&site.dir)).transpose()?;
+    let embedded =
+        site.embedded_state().exists().then(|| Embedded::open(&site.dir)).transpose()?.map(Arc::new);
+    let own = match &embedded {
+        Some(embedded) => Records(embedded.clone()).get::<Map>("").await?.map(|map| map.record.cluster),
+        None => None,
+    };
+    if let Some(claim) = claims.iter().find(|claim| !claim.wipe && Some(claim.cluster) != own) {
+        fail!(
+            Conflict,
+            "{} is a drive of a cluster that this directory does not know; if the directory was lost, use \
+             `--join TOKEN` while other nodes run and else `varve recover`; to erase the drive, add `,wipe`",
+            claim.path.display()
+        );
+    }
     let draft = Draft::open(site, new_charter(FIRST_NODE, Authority::generate()?, terms, 1)).await?;
     if let Some(embedded) = &embedded {
-        copy(embedded, &*draft.shared.state).await?;
+        copy(&**embedded, &*draft.shared.state).await?;
     }
     draft.commit().await
 }
@@ -102,7 +119,10 @@ impl Draft {
         map: &Map,
     ) -> Result<Draft> {
         let mut charter = match old {
-            None => new_charter(node, Authority::generate()?, terms, 1),
+            None => {
+                refuse_beside_old_nodes(&site, node, map).await?;
+                new_charter(node, Authority::generate()?, terms, 1)
+            }
             Some(old) if old.node != node => {
                 fail!(
                     Conflict,
@@ -173,9 +193,40 @@ async fn ask_the_others(site: Site, old: Charter) -> Result<View> {
                 "the cluster is running and has a quorum, so it needs no recovery; start this node with `varve up`"
             );
         }
+        if shared.external.is_some() {
+            end_old_leases(&shared.records()).await?;
+        }
         Ok(shared.charter().view.clone())
     })
     .await
+}
+
+/// A node that reaches an external etcd may be serving although no other node reaches it.
+async fn end_old_leases(old: &Records) -> Result<()> {
+    let leases = old.list::<LeaseRecord>().await.unwrap_or_default();
+    let doubts = leases.iter().map(|lease| old.doubt(NodeId(lease.record.holder.node)));
+    match leases.iter().zip(join_all(doubts).await).find(|(_, gone)| *gone == Ok(false)) {
+        Some((lease, _)) => fail!(Conflict, "node {} still runs on the old state; stop it first", lease.name),
+        None => Ok(()),
+    }
+}
+
+/// They would not trust a new authority, so they would never hear of the recovery, and would serve on.
+async fn refuse_beside_old_nodes(site: &Site, this: NodeId, map: &Map) -> Result<()> {
+    let others = map.nodes.iter().filter(|node| node.id != this.0);
+    let addresses: Vec<_> = others.filter_map(|node| node.address.parse::<SocketAddr>().ok()).collect();
+    for batch in addresses.chunks(MOST_ASKED) {
+        let answers =
+            join_all(batch.iter().map(|address| varve_trust::is_node_at(site.address.ip(), *address)));
+        if let Some((address, _)) = batch.iter().zip(answers.await).find(|(_, answers)| *answers) {
+            fail!(
+                Conflict,
+                "a node is running at {address}, and this directory has no keys to meet it; if its cluster has \
+                 a quorum use `varve up --join TOKEN --drive ...` here, and otherwise run `varve recover` there"
+            );
+        }
+    }
+    Ok(())
 }
 
 async fn start_alone(shared: &Arc<Shared>) -> Result<(Process, u64)> {
@@ -183,6 +234,12 @@ async fn start_alone(shared: &Arc<Shared>) -> Result<(Process, u64)> {
     site.check_etcd_ports().await?;
     shared.write_certificates().await?;
     let data_dir = site.data_dir(shared.founding, UNKNOWN_MEMBER);
+    for entry in std::fs::read_dir(site.etcd_dir()).into_iter().flatten().flatten() {
+        let abandoned = entry.path();
+        if abandoned.extension() == data_dir.extension() && abandoned.join("member").is_dir() {
+            std::fs::remove_dir_all(&abandoned).map_err(file_error(&abandoned))?;
+        }
+    }
     let mut process = program.start(site, (shared.node, shared.founding), &data_dir, &Beginning::Alone)?;
     let deadline = Instant::now() + START_TIME;
     while process.ended().is_none() && Instant::now() < deadline {

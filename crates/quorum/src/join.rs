@@ -74,18 +74,14 @@ pub fn make_token(dir: &Path, life: Duration) -> Result<Invitation> {
 /// Makes the directory a node of the token's cluster: a new one, or the one that its drives were.
 pub async fn join(site: Site, token: Token, claims: Vec<Claim>) -> Result<Charter> {
     thread::run(async move || {
-        let had_state = site.embedded_state().exists();
-        if had_state {
-            refuse_own_volumes(&site.dir).await?;
-        }
+        let own_drive = own_default_drive(&site).await?;
         site.listen().await?;
+        check_reach(site.address, &token.addresses)?;
         let etcd_trouble = Program::find().await.err().or(site.check_etcd_ports().await.err());
         let request = Request { ticket: token.ticket.clone(), claims, etcd_trouble };
         let mut charter = apply(&site, &token, &request).await?;
         charter.view.settle(charter.node.0, &site);
-        if had_state {
-            set_aside(&site.dir.join("drive0.img"))?;
-        }
+        own_drive.as_deref().map(set_aside).transpose()?;
         Charter::write_text(&site.dir, &charter.text())?;
         tracing::info!("joined the cluster as {}", charter.node);
         Ok(charter)
@@ -93,8 +89,33 @@ pub async fn join(site: Site, token: Token, claims: Vec<Claim>) -> Result<Charte
     .await
 }
 
-async fn refuse_own_volumes(dir: &Path) -> Result<()> {
-    if !Records(Arc::new(Embedded::open(dir)?)).list::<NameRecord>().await?.is_empty() {
+/// The default address is loopback, so forgetting --listen on either machine is the usual mistake.
+fn check_reach(own: SocketAddr, theirs: &[SocketAddr]) -> Result<()> {
+    let (own, first) = (own.ip(), theirs[0].ip());
+    if theirs.iter().any(|address| address.ip().is_loopback() == own.is_loopback()) {
+        Ok(())
+    } else if own.is_loopback() {
+        fail!(
+            Invalid,
+            "the cluster at {first} cannot reach this node at {own}; give its address with --listen"
+        )
+    } else {
+        fail!(
+            Invalid,
+            "the cluster listens on {first}, which other machines cannot reach; restart its nodes with \
+             --listen or --cluster-listen, and make a new token"
+        )
+    }
+}
+
+/// The file that a single machine made for itself, whose path the new node may need. Fails if the
+/// machine has volumes.
+async fn own_default_drive(site: &Site) -> Result<Option<PathBuf>> {
+    if !site.embedded_state().exists() {
+        return Ok(None);
+    }
+    let (dir, records) = (&site.dir, Records(Arc::new(Embedded::open(&site.dir)?)));
+    if !records.list::<NameRecord>().await?.is_empty() {
         fail!(
             Conflict,
             "{} has volumes of its own, which cannot be merged into another cluster; join with an empty --dir, \
@@ -102,7 +123,9 @@ async fn refuse_own_volumes(dir: &Path) -> Result<()> {
             dir.display()
         );
     }
-    Ok(())
+    let drives = records.get::<Map>("").await?.map(|map| map.record.drives).unwrap_or_default();
+    let path = dir.join("drive0.img");
+    Ok(drives.iter().any(|drive| drive.path == path.as_os_str().as_encoded_bytes()).then_some(path))
 }
 
 async fn apply(site: &Site, token: &Token, request: &Request) -> Result<Charter> {
@@ -192,6 +215,14 @@ fn claimed_node<'a>(map: &Map, claims: &'a [Claim]) -> Result<Option<&'a Claim>>
 mod tests {
     use super::*;
     use varve_cluster::NodeRecord;
+
+    #[test]
+    fn loopback_is_not_mixed_with_other_networks() {
+        let [near, far] = ["127.0.0.1:1", "192.0.2.1:1"].map(|address| address.parse().unwrap());
+        assert_eq!([check_reach(near, &[near]), check_reach(far, &[near, far])], [Ok(()), Ok(())]);
+        assert!(check_reach(near, &[far]).unwrap_err().message.contains("give its address"));
+        assert!(check_reach(far, &[near]).unwrap_err().message.contains("restart its nodes"));
+    }
 
     #[test]
     fn drives_name_the_node_that_a_machine_was() {

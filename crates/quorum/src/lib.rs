@@ -1,7 +1,7 @@
 //! Makes machines into a cluster: founding, joining, and the etcd that keeps the cluster state.
 //! Knows nothing of user data.
 //!
-//! A node's [charter](charter) is on its own disk. From it the node finds the others, runs an etcd
+//! A node's [`Charter`] is on its own disk. From it the node finds the others, runs an etcd
 //! member if it has a seat, and gives `varve_node` a state, a network and a quorum to report on.
 //! All of this runs on one thread beside the cores.
 

@@ -60,9 +60,16 @@ pub fn has_data(data_dir: &Path) -> bool {
     files.any(|file| file.path().extension().is_some_and(|extension| extension == "wal"))
 }
 
-fn parse_version(output: &str) -> Option<(u32, u32)> {
-    let mut numbers = output.lines().find_map(|line| line.strip_prefix("etcd Version: "))?.split('.');
-    Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
+fn parse_version(output: &str) -> Option<[u32; 3]> {
+    let mut numbers = output.lines().find_map(|line| line.strip_prefix("etcd Version: "))?.split(['.', '-']);
+    let mut next = || numbers.next()?.trim().parse().ok();
+    Some([next()?, next()?, next()?])
+}
+
+/// These are the least that etcd's maintainers recommend. After a crash, a lone voter of an earlier
+/// release may have lost a write that it acknowledged, and a member of an early 3.5 may have diverged.
+fn is_sound(version: [u32; 3]) -> bool {
+    ([3, 4, 22]..[3, 5, 0]).contains(&version) || version >= [3, 5, 6]
 }
 
 impl Program {
@@ -79,8 +86,15 @@ impl Program {
         let output = thread::blocking(move || command.arg("--version").output()).await;
         let path = program.0.display();
         match parse_version(&String::from_utf8_lossy(&output.map_err(file_error(&program.0))?.stdout)) {
-            Some(version) if version >= (3, 4) => Ok(program),
-            Some((major, minor)) => fail!(Invalid, "{path} is etcd {major}.{minor}; {HOW_TO_INSTALL}"),
+            Some(version) if is_sound(version) => Ok(program),
+            Some([major, minor, patch]) if (major, minor) >= (3, 4) => {
+                tracing::warn!(
+                    "{path} is etcd {major}.{minor}.{patch}, which can lose writes in a crash; \
+                     upgrade it to 3.4.22, 3.5.6 or a later release"
+                );
+                Ok(program)
+            }
+            Some([major, minor, _]) => fail!(Invalid, "{path} is etcd {major}.{minor}; {HOW_TO_INSTALL}"),
             None => fail!(Invalid, "{path} does not tell its version; {HOW_TO_INSTALL}"),
         }
     }
@@ -196,12 +210,18 @@ mod tests {
     use super::*;
 
     #[test]
+    fn releases_that_lose_writes_are_known() {
+        assert_eq!([[3, 3, 27], [3, 4, 16], [3, 5, 0], [3, 5, 5]].map(is_sound), [false; 4]);
+        assert_eq!([[3, 4, 22], [3, 4, 40], [3, 5, 6], [3, 6, 0]].map(is_sound), [true; 4]);
+    }
+
+    #[test]
     fn the_version_is_found_among_other_lines() {
         assert_eq!(
             parse_version("running on arm64\netcd Version: 3.4.23\nGo Version: go1.19\n"),
-            Some((3, 4))
+            Some([3, 4, 23])
         );
-        assert_eq!(parse_version("etcd Version: 3.10.0-rc.1"), Some((3, 10)));
+        assert_eq!(parse_version("etcd Version: 3.10.0-rc.1"), Some([3, 10, 0]));
         assert_eq!(["", "etcd Version: 3", "etcd Version: x.y"].map(parse_version), [None; 3]);
     }
 }

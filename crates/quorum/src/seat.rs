@@ -29,7 +29,7 @@ struct Seat {
     running: Option<Process>,
     failures: u32,
     rest_until: Instant,
-    /// Only once: if a new member fails too, the data was not the cause.
+    /// Not twice in a row: if a new member fails too, the data was not the cause.
     may_resign_for_damage: bool,
 }
 
@@ -73,6 +73,7 @@ impl Seat {
         self.relay.follow(&shared)?;
         if let Some(process) = &mut self.running {
             process.trim_log().await;
+            self.may_resign_for_damage |= process.began.elapsed() >= STEADY_TIME;
             let Some(status) = process.ended() else { return Ok(()) };
             let failed = process.began.elapsed() < STEADY_TIME && status.code().is_some_and(|code| code != 0);
             self.failures = if failed { self.failures + 1 } else { 0 };

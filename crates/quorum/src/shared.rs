@@ -1,6 +1,7 @@
 //! What the tasks of one running node share.
 
 use crate::charter::Charter;
+use crate::external::state_prefix;
 use crate::site::Site;
 use crate::survey::Survey;
 use crate::thread;
@@ -53,7 +54,7 @@ impl Shared {
         let identity = Arc::new(Identity::new(&charter.authority, node, founding, site.address.ip())?);
         let own = &identity.certificate;
         let external = charter.view.external.as_ref();
-        let prefix = format!("{}{founding}/", external.map_or("varve/", |external| &external.prefix));
+        let prefix = state_prefix(external, founding);
         let external = external.map(|external| external.servers()).transpose()?;
         let shared = Shared {
             site,

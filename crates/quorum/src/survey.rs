@@ -1,8 +1,10 @@
 //! Asks the members of the cluster's own etcd how they are.
 
+use crate::plan;
 use crate::relay::node_of;
 use crate::shared::Shared;
 use crate::view::Role;
+use crate::voters::machines;
 use futures_util::future::join_all;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -74,19 +76,28 @@ impl Shared {
     pub async fn own_report(&self) -> QuorumReport {
         let survey = self.take_survey().await;
         let led = survey.members.is_some();
-        let voters: Vec<_> = self.charter().view.voters().collect();
+        let (roster, members) = (self.roster(), self.charter().view.members.clone());
+        // A node leaves once it is not listed, so one whose promotion may be under way must be.
+        let draining = |node: u32| {
+            roster
+                .iter()
+                .flat_map(|roster| &roster.nodes)
+                .any(|(record, _)| record.id == node && record.draining)
+        };
+        let listed = members.into_iter().filter(|(node, role)| *role == Role::Voter || draining(*node));
         let voter = |node: u32| VoterReport {
             node: Some(node),
             url: self.server(node).map(|server| server.url()).unwrap_or_default(),
             up: if led { survey.follows(node) } else { survey.statuses.contains_key(&node) },
             leader: survey.leader() == Some(node),
         };
-        let voters: Vec<_> = voters.into_iter().map(voter).collect();
+        let voters: Vec<_> = listed.map(|(node, _)| voter(node)).collect();
         let alarms: BTreeSet<_> = survey.statuses.values().flat_map(Status::alarms).collect();
-        let wanted = self.roster().map(|roster| crate::plan::wanted(&crate::voters::machines(&roster)));
+        let wanted = roster.as_ref().map(|roster| plan::wanted(&machines(roster)));
+        let votes: Vec<_> = self.charter().view.voters().map(|node| survey.follows(node)).collect();
         QuorumReport {
             external: false,
-            held: led && voters.iter().filter(|voter| voter.up).count() > voters.len() / 2,
+            held: led && votes.iter().filter(|up| **up).count() > votes.len() / 2,
             voters_wanted: wanted.unwrap_or(voters.len()),
             voters,
             alarms: alarms.into_iter().map(str::to_owned).collect(),

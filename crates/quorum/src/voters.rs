@@ -16,7 +16,7 @@ const CALM_PAUSE: Duration = Duration::from_millis(500);
 const BUSY_PAUSE: Duration = Duration::from_millis(100);
 /// A member that is down for this long gives its seat to another node, unless it is in maintenance.
 const LOST_AFTER: Duration = Duration::from_secs(60);
-/// How long a node whose member was lost is given no other.
+/// How long a node whose member stayed down while it was up is given no other.
 const SHUN_TIME: Duration = Duration::from_secs(300);
 
 pub fn machines(roster: &Roster) -> Vec<Machine> {
@@ -30,58 +30,73 @@ pub fn machines(roster: &Roster) -> Vec<Machine> {
 struct Memory {
     /// By member id.
     down_since: BTreeMap<u64, Instant>,
-    /// Nodes that were up while their members were lost: something keeps etcd from running there.
+    /// The same, but only while the member's node is up.
+    stuck_since: BTreeMap<u64, Instant>,
+    /// Nodes on which something keeps etcd from running.
     shunned_since: BTreeMap<u32, Instant>,
 }
 
 pub async fn keep_voters(shared: Arc<Shared>) {
     let mut memory = Memory::default();
+    let controlling = || shared.roster().filter(|roster| roster.controls);
     loop {
-        let mut busy = false;
-        match shared.roster().filter(|roster| roster.controls) {
-            None => memory = Memory::default(),
-            Some(roster) => {
-                // The last survey shows whether there is work, and a new one what it is.
-                let mut survey = shared.survey.borrow().clone();
-                busy = memory.choose(&survey, &roster).is_some();
-                if busy {
-                    survey = shared.take_survey().await;
-                }
-                if let Some(step) = memory.choose(&survey, &roster)
-                    && let Err(error) = carry_out(&shared, &survey, step).await
-                {
-                    tracing::debug!("etcd's members are not changed yet ({step:?}): {error}");
-                }
+        // The last survey shows whether there is work, and a new one what it is.
+        let last = shared.survey.borrow().clone();
+        let busy = memory.choose(&last, controlling()).is_some();
+        if busy {
+            let survey = shared.take_survey().await;
+            if let Some(step) = memory.choose(&survey, controlling())
+                && let Err(error) = carry_out(&shared, &survey, step).await
+            {
+                tracing::debug!("etcd's members are not changed yet ({step:?}): {error}");
             }
         }
         tokio::time::sleep(if busy { BUSY_PAUSE } else { CALM_PAUSE }).await;
     }
 }
 
+/// Notes whether something is so of a member, and returns whether it has been for [`LOST_AFTER`].
+fn for_long(since: &mut BTreeMap<u64, Instant>, member: u64, is_so: bool) -> bool {
+    if !is_so {
+        since.remove(&member);
+    }
+    is_so && since.entry(member).or_insert_with(Instant::now).elapsed() >= LOST_AFTER
+}
+
 impl Memory {
-    fn choose(&mut self, survey: &Survey, roster: &Roster) -> Option<Step> {
-        let members = survey.members.as_ref().filter(|_| survey.complete)?;
-        let mut machines = machines(roster);
+    fn choose(&mut self, survey: &Survey, roster: Option<Roster>) -> Option<Step> {
+        // Time without a quorum counts against no member.
+        let (Some(roster), Some(members)) = (roster, &survey.members) else {
+            self.down_since.clear();
+            self.stuck_since.clear();
+            return None;
+        };
+        for since in [&mut self.down_since, &mut self.stuck_since] {
+            since.retain(|id, _| members.iter().any(|member| member.id == *id));
+        }
+        self.shunned_since.retain(|_, since| since.elapsed() < SHUN_TIME);
+        if !survey.complete {
+            return None;
+        }
         let mut seats = Vec::new();
-        let old = std::mem::take(&mut self.down_since);
         for member in members {
             // With a member that someone added by hand, the majority is not ours to reckon.
             let node = node_of(member)?;
-            let mut health = if survey.leader() == Some(node) { Health::Leads } else { Health::Up };
-            if !survey.follows(node) {
-                let since = *old.get(&member.id).unwrap_or(&Instant::now());
-                self.down_since.insert(member.id, since);
-                let excused = roster.nodes.iter().any(|(record, _)| record.id == node && record.maintenance);
-                health = if since.elapsed() >= LOST_AFTER && !excused { Health::Lost } else { Health::Down };
-            }
-            if health == Health::Lost
-                && machines.iter().any(|machine| machine.node == node && machine.available)
-            {
+            let listed = roster.nodes.iter().find(|(record, _)| record.id == node);
+            let (excused, node_up) = listed.map_or((false, false), |(record, up)| (record.maintenance, *up));
+            let down = !survey.follows(node);
+            if for_long(&mut self.stuck_since, member.id, down && node_up) {
                 self.shunned_since.insert(node, Instant::now());
             }
+            let health = match for_long(&mut self.down_since, member.id, down && !excused) {
+                true => Health::Lost,
+                false if down => Health::Down,
+                false if survey.leader() == Some(node) => Health::Leads,
+                false => Health::Up,
+            };
             seats.push(Seat { node, learner: member.learner, health });
         }
-        self.shunned_since.retain(|_, since| since.elapsed() < SHUN_TIME);
+        let mut machines = machines(&roster);
         for machine in &mut machines {
             machine.available &= !self.shunned_since.contains_key(&machine.node);
         }

@@ -9,5 +9,5 @@ mod token;
 
 pub use authority::{Authority, Certificate, Founding, node_name};
 pub use identity::Identity;
-pub use port::{Caller, Line, Port, call_as_guest, dial};
+pub use port::{Caller, Line, Port, call_as_guest, dial, is_node_at};
 pub use token::{Ticket, Token};

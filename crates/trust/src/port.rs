@@ -63,16 +63,29 @@ pub async fn dial(from: IpAddr, to: SocketAddr) -> io::Result<TcpStream> {
     Ok(stream)
 }
 
-/// Opens a line to the cluster that made `token`. Fails if anyone else answers.
-pub async fn call_as_guest(from: IpAddr, to: SocketAddr, token: &Token) -> io::Result<Line> {
+/// Returns the certificate of the authority that the node at `to` says it belongs to.
+async fn knock(from: IpAddr, to: SocketAddr) -> io::Result<(TcpStream, Vec<u8>)> {
     let mut stream = dial(from, to).await?;
     stream.write_all(&Preamble::Guest.encode()).await?;
-    let stranger = || io::Error::other("what answers there is not the token's cluster");
     let length = usize::from(stream.read_u16_le().await?);
-    let mut authority = (length <= MAX_AUTHORITY_BYTES).then(|| vec![0; length]).ok_or_else(stranger)?;
+    if length > MAX_AUTHORITY_BYTES {
+        return Err(io::Error::other("what answers there is not a Varve node"));
+    }
+    let mut authority = vec![0; length];
     stream.read_exact(&mut authority).await?;
+    Ok((stream, authority))
+}
+
+/// Whether a node of any cluster answers in time.
+pub async fn is_node_at(from: IpAddr, to: SocketAddr) -> bool {
+    in_time(HANDSHAKE_TIME, knock(from, to)).await.is_ok()
+}
+
+/// Opens a line to the cluster that made `token`. Fails if anyone else answers.
+pub async fn call_as_guest(from: IpAddr, to: SocketAddr, token: &Token) -> io::Result<Line> {
+    let (stream, authority) = knock(from, to).await?;
     if fingerprint(&authority) != token.fingerprint {
-        return Err(stranger());
+        return Err(io::Error::other("what answers there is not the token's cluster"));
     }
     let config = identity::client(&CertificateDer::from(authority), None).map_err(io::Error::other)?;
     Ok(TlsConnector::from(config).connect(any_node(), BufReader::new(stream)).await?.into())

@@ -50,7 +50,13 @@ pub struct Forming {
     #[arg(long)]
     cluster: bool,
     /// Join the cluster on which `varve node token` gave this token
-    #[arg(long, value_name = "TOKEN", conflicts_with = "cluster")]
+    #[arg(
+        long,
+        value_name = "TOKEN",
+        env = "VARVE_JOIN",
+        hide_env_values = true,
+        conflicts_with = "cluster"
+    )]
     join: Option<String>,
     /// This node's name, remembered from then on [default: node1, node2, ...]
     #[arg(long, alias = "name", value_name = "NAME")]
@@ -137,7 +143,7 @@ impl Forming {
             }
             (Some(mut charter), _) => {
                 if let Some(external) = self.terms.apply(Some(charter.terms()))?.external {
-                    charter.set_external(external)?;
+                    charter.set_external(external).await?;
                 }
                 charter
             }
@@ -148,7 +154,7 @@ impl Forming {
             }
             (None, Some(token)) => varve_quorum::join(site.clone(), token, claims(drives).await).await?,
             (None, None) if self.cluster || !self.terms.etcd.is_empty() => {
-                varve_quorum::found(site.clone(), self.terms.apply(None)?).await?
+                varve_quorum::found(site.clone(), self.terms.apply(None)?, &claims(drives).await).await?
             }
             (None, None) => return self.refuse_on_a_single_machine().map(|()| None),
         };

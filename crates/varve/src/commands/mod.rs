@@ -31,7 +31,7 @@ pub async fn run(command: Command, directory: &Directory, output: Output) -> Res
         Command::Snapshot(command) => command.run(connect.await?, output).await?,
         Command::Clone(clone) => clone.run(connect.await?, output).await?,
         Command::Drive(command) => command.run(connect.await?, output).await?,
-        Command::Node(command) => command.run(connect.await?, output).await?,
+        Command::Node(command) => command.run_in(directory, output).await?,
         Command::Status => return status::run(connect.await?, output).await,
         Command::Scrub(scrub) => return scrub.run(connect.await?, output).await,
     }

@@ -3,13 +3,17 @@
 use super::waiting;
 use crate::args;
 use crate::client::{Client, segment};
+use crate::directory::{Directory, Waiting};
 use crate::error::{Error, Result};
+use crate::forming::join_tokens;
 use crate::output::{self, Output};
 use std::time::Duration;
 use varve_admin::health::voters_line;
 use varve_admin::wire;
 use varve_admin::words::{bytes, date, interval};
 use varve_node::{NodeReport, QuorumReport, Report};
+
+const DEFAULT_TOKEN_LIFE: Duration = Duration::from_secs(3600);
 
 #[derive(clap::Subcommand)]
 #[command(after_help = "Examples:\n  varve node token\n  varve node list\n  varve node remove node4")]
@@ -68,21 +72,37 @@ Examples:
     },
 }
 
+fn show_token(made: &wire::JoinToken, output: Output) -> Result<()> {
+    // On stderr, so that `--join "$(varve node token)"` works.
+    if !output.json {
+        let until = date(made.expires_unix);
+        output::note(&format!(
+            "Keep this token secret. Until {until}, a machine can join with: \
+                         varve up --listen ITS_IP --join TOKEN"
+        ));
+    }
+    output.show(made, [made.token.clone()])
+}
+
 impl Command {
-    pub async fn run(self, mut client: Client, output: Output) -> Result<()> {
+    /// A node that waits has no admin API yet, and a recovery may be waiting for nodes that need a token.
+    pub async fn run_in(self, directory: &Directory, output: Output) -> Result<()> {
+        match self {
+            Command::Token { valid_for }
+                if directory.is_locked()? && directory.read::<Waiting>()?.is_some() =>
+            {
+                show_token(&join_tokens(directory)(valid_for.unwrap_or(DEFAULT_TOKEN_LIFE))?, output)
+            }
+            command => command.run(Client::connect(directory).await?, output).await,
+        }
+    }
+
+    async fn run(self, mut client: Client, output: Output) -> Result<()> {
         match self {
             Command::Token { valid_for } => {
                 let new = wire::NewJoinToken { valid_seconds: valid_for.map(|time| time.as_secs()) };
                 let made: wire::JoinToken = client.post("/join-tokens", &new).await?;
-                // On stderr, so that `--join "$(varve node token)"` works.
-                if !output.json {
-                    let until = date(made.expires_unix);
-                    output::note(&format!(
-                        "Keep this token secret. Until {until}, a machine can join with: \
-                         varve up --listen ITS_IP --join TOKEN"
-                    ));
-                }
-                output.show(&made, [made.token.clone()])
+                show_token(&made, output)
             }
             Command::List => {
                 let list: wire::Nodes = client.get("/nodes").await?;

@@ -49,6 +49,7 @@ impl Recover {
         let lock = directory.lock()?;
         let paths: Vec<_> = self.drives.iter().map(|drive| drive.path.clone()).collect();
         let (charter, share) = (Charter::read(directory.path())?, Node::read_share(&paths).await);
+        let (has_charter, charter) = (charter.is_some(), charter.filter(Charter::is_formed));
         let clustered = |share: &Salvage| share.map().nodes.iter().any(|node| !node.address.is_empty());
         if charter.is_some() || share.as_ref().is_ok_and(clustered) {
             return self.recover_cluster(&lock, charter, share?, output).await;
@@ -57,6 +58,12 @@ impl Recover {
             share?;
             let advice = "give --listen and the flags for a cluster to `varve up` afterwards";
             return Err(Error::invalid(format!("the drives are a single machine's; {advice}")));
+        }
+        if has_charter {
+            let path = directory.path().display();
+            return Err(Error::invalid(format!(
+                "{path} was meant for a cluster; recover into an empty --dir"
+            )));
         }
         let recovered = Node::recover(directory.path(), &paths, self.force).await?;
 

@@ -1,4 +1,4 @@
-"""Founding and joining a cluster, its etcd, changes of address, and recovery. Hosts are loopback addresses."""
+"""Founding and joining a cluster, its etcd, changes of address, and recovery, on loopback addresses."""
 
 import json
 import os

@@ -198,7 +198,8 @@ def test_a_full_pool_reads_and_deletes_and_then_takes_writes_again(make_cluster)
     with pytest.raises(nbd.Error) as refusal:
         write_all(handle, noise("filler", 200 * MIB))
     assert refusal.value.errnum == errno.ENOSPC
-    first.wait_problem("pool_full")
+    # What is left may be too little for that write, and enough for smaller ones.
+    assert {"pool_full", "pool_nearly_full"} & set(first.problems())
     check(third, "kept", kept)
     third.run("volume", "delete", "doomed", "--force")
 

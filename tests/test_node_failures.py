@@ -138,6 +138,7 @@ def test_all_die_at_once_and_start_in_any_order(make_cluster, rounds):
     cluster.nodes[0].run("scrub", "--wait")
 
 
+@pytest.mark.soak
 def test_data_is_rebuilt_only_after_the_grace_time(make_cluster):
     cluster = make_cluster()
     first, second, victim = cluster.nodes

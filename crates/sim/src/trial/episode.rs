@@ -83,7 +83,8 @@ impl Trial {
         let seconds = if outstays { SHORT_GRACE_SECONDS } else { LONG_GRACE_SECONDS };
         self.order(Command::Grace { seconds }).await?;
         let absence = async {
-            match dice.below(4) {
+            let way = dice.below(6);
+            match way {
                 0 => {
                     self.say(&format!("{} is paused", victim.id));
                     victim.pause(true);
@@ -93,16 +94,24 @@ impl Trial {
                     cluster.isolate(victim.id);
                     cluster.state.cut(victim.id);
                 }
+                2 => {
+                    self.say(&format!("{} is cut off from the cluster state", victim.id));
+                    cluster.state.cut(victim.id);
+                }
                 _ => cluster.crash(&victim, self.ending()),
             }
-            if dice.percent(33) {
+            // Its drives still serve, so nothing is rebuilt.
+            let answers = way == 2;
+            if !answers && dice.percent(33) {
                 self.say("it led the cluster state");
                 cluster.state.go_down(dice.millis(500..=2000));
             }
             self.count("deaths under a promise");
             self.stir().await;
             sleep(TAKEOVER_TIME).await;
-            if outstays {
+            if answers {
+                sleep(Duration::from_secs(4)).await;
+            } else if outstays {
                 let unprotected = async || {
                     let report = self.report(&witness).await.ok_or("a bystander has stopped")?;
                     Ok(report
@@ -171,6 +180,13 @@ impl Trial {
         let cause = async {
             let (volume, node) = (dice.below(self.config.volumes), self.any_member().id);
             if dice.percent(35) {
+                if dice.percent(50) {
+                    // Frames that are durable on only some copies are under way as the store closes.
+                    let machine = &self.any_member().machine;
+                    for disk in machine.plugged().into_values() {
+                        machine.afflict(disk, Ailment::Hangs, 50, dice.millis(500..=6000));
+                    }
+                }
                 self.start_command(Command::MoveToNode { volume, node });
             } else {
                 self.inflict(dice.one_of(&faults), &self.victim()).await;

@@ -2,8 +2,10 @@
 
 use crate::fleet::{Fleet, TAKEOVER, seconds};
 use crate::site::holds;
-use tokio::time::sleep;
-use varve_sim::ensure;
+use std::time::Duration;
+use tokio::time::{sleep, timeout};
+use varve_cluster::NodeId;
+use varve_sim::{Ailment, ensure};
 
 #[test]
 fn old_segments_are_rebuilt_only_after_the_grace_time() {
@@ -48,6 +50,46 @@ fn three_nodes_with_three_copies_go_on_writing_and_widen_what_they_wrote() {
             fleet.until_whole().await?;
             ensure!(fleet.sectors_of(gone, 1) >= 100, "node {gone} lacks what was written without it");
             fleet.client(gone).await?.expect(0..100, 1).await
+        })
+    });
+}
+
+#[test]
+fn a_bulk_write_survives_a_hand_over_while_its_commit_is_on_only_some_copies() {
+    holds(|seed| {
+        Fleet::run(seed, 3, 3, async |fleet| {
+            let client = fleet.client(2).await?;
+            client.fill(0..4, 1).await?;
+            let hand_over = async {
+                while fleet.sectors_of(3, 2) == 0 {
+                    sleep(Duration::from_millis(1)).await;
+                }
+                let machine = &fleet.node(3).machine;
+                for disk in machine.plugged().into_values() {
+                    machine.afflict(disk, Ailment::Hangs, 100, Duration::from_secs(4));
+                }
+                fleet.move_to(2 + seed as u32 % 2).await
+            };
+            tokio::try_join!(biased; client.fill(4..12, 2), hand_over)?;
+            client.expect(0..4, 1).await?;
+            client.expect(4..12, 2).await
+        })
+    });
+}
+
+#[test]
+fn an_owner_that_reaches_its_peers_but_not_the_state_loses_its_stores() {
+    holds(|seed| {
+        Fleet::run(seed, 3, 3, async |fleet| {
+            // Node 1 is also the controller.
+            let owner = 1 + seed as u32 % 2;
+            fleet.move_to(owner).await?;
+            let client = fleet.client(3).await?;
+            client.write(0, 1).await?;
+            fleet.state.cut(NodeId(owner));
+            seconds(3).await;
+            let read = timeout(Duration::from_secs(10), client.expect(0..1, 1)).await;
+            read.map_err(|_| "a read waits for over 10 s")?
         })
     });
 }

@@ -52,13 +52,13 @@ impl Store {
         self.check()?;
         add(&self.0.totals.read_bytes, blocks * BLOCK_BYTES as u64);
         let (reader, media) = (self.0.reader(), &self.0.media);
-        let parts = reader.parts(key, blocks, moment).await?;
+        let parts = reader.parts(key, blocks, moment).await.map_err(|error| self.explain(error))?;
         let is_near = |part: &Part| match part {
             Part::Zeros(_) => true,
             Part::Cells(layout, _) => media.pool.is_near(layout),
         };
         if blocks <= NEAR_BLOCKS && parts.iter().all(is_near) {
-            return gather(media, &parts).await.map(Found::Data);
+            return gather(media, &parts).await.map(Found::Data).map_err(|error| self.explain(error));
         }
         let mut layouts = Vec::<Layout>::new();
         let spot = |part| match part {

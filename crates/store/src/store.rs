@@ -11,7 +11,7 @@ use std::rc::Rc;
 use std::time::Duration;
 use varve_cluster::{Epoch, NodeId, PoolId, Records, StoreId};
 use varve_io::sabotage::{Fault, broken};
-use varve_io::{Payload, Result, error, fail};
+use varve_io::{Error, Payload, Result, error, fail};
 
 /// [`Store::map`] answers for less than it was asked rather than gather more pieces than this.
 const MAP_PIECES: usize = 1 << 14;
@@ -150,14 +150,25 @@ impl Store {
     pub async fn read(&self, key: Key, blocks: u64, moment: Moment) -> Result<Payload> {
         self.check()?;
         add(&self.0.totals.read_bytes, blocks * BLOCK_BYTES as u64);
-        self.0.reader().read(key, blocks, moment).await
+        self.0.reader().read(key, blocks, moment).await.map_err(|error| self.explain(error))
+    }
+
+    /// What looks like damage to an owner that has been replaced may be its successor's cleaning.
+    pub(crate) fn explain(&self, error: Error) -> Error {
+        self.check().err().unwrap_or(error)
     }
 
     /// Says which blocks hold data, for the whole range or for a first part of it.
     pub async fn map(&self, key: Key, mut blocks: u64, moment: Moment) -> Result<Vec<Stretch>> {
         let pieces = loop {
             self.check()?;
-            match self.0.reader().search(key, blocks, moment, MAP_PIECES).await? {
+            match self
+                .0
+                .reader()
+                .search(key, blocks, moment, MAP_PIECES)
+                .await
+                .map_err(|error| self.explain(error))?
+            {
                 Some(pieces) => break pieces,
                 None => blocks = (blocks / 16).max(MAP_PIECES as u64),
             }

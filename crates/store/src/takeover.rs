@@ -19,7 +19,7 @@ use std::rc::Rc;
 use tokio::task::spawn_local;
 use varve_cluster::{Epoch, Lease, Records, StoreRecord};
 use varve_io::sabotage::{Fault, broken};
-use varve_io::{LocalFuture, Result, error, fail};
+use varve_io::{Error, ErrorKind, LocalFuture, Result, error, fail};
 use varve_pool::{Layout, Pool};
 
 pub struct Opening {
@@ -39,9 +39,15 @@ impl Store {
     pub fn open(opening: Opening) -> LocalFuture<'static, Result<Self>> {
         let id = opening.pool.store();
         // Boxed, so that the store's tasks are compiled in this crate and not in each caller's.
-        Box::pin(
-            async move { take_over(opening).await.map_err(|error| error.about(format!("{id} cannot open"))) },
-        )
+        Box::pin(async move {
+            let lease = opening.lease.clone();
+            let explain = |error: Error| match error.kind {
+                // A later owner may have deleted what this one was reading.
+                ErrorKind::Damaged if !lease.holds() => error!(Unavailable, "this node's lease has run out"),
+                _ => error,
+            };
+            take_over(opening).await.map_err(|error| explain(error).about(format!("{id} cannot open")))
+        })
     }
 }
 

@@ -5,7 +5,7 @@
 use super::Scribe;
 use super::network::Noise;
 use crate::{Dice, lock};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tokio::sync::Notify;
@@ -28,7 +28,8 @@ struct Service {
     memory: Arc<Memory>,
     latency_ms: BTreeMap<NodeId, usize>,
     noise: Noise,
-    cut_off: BTreeSet<NodeId>,
+    /// The nodes that get no answers, each with whether its requests may still arrive.
+    cut_off: BTreeMap<NodeId, bool>,
     down_until: Instant,
     clear_at: Instant,
     /// Who last raised a store's epoch.
@@ -45,7 +46,7 @@ struct Fate {
 
 impl Service {
     fn reaches(&self, node: NodeId) -> bool {
-        !self.cut_off.contains(&node) && self.down_until <= Instant::now()
+        !self.cut_off.contains_key(&node) && self.down_until <= Instant::now()
     }
 
     fn fate(&mut self, node: NodeId) -> Fate {
@@ -58,12 +59,13 @@ impl Service {
         };
         let lands = now.max(self.down_until) + leg(0);
         let ends = lands + leg(1);
-        if ends <= now + TIMEOUT && !self.cut_off.contains(&node) && !strikes(noise.lost) {
+        if ends <= now + TIMEOUT && !self.cut_off.contains_key(&node) && !strikes(noise.lost) {
             return Fate { lands: Some(lands), ends, answered: true };
         }
         let ends = if dice.percent(50) { now + TIMEOUT } else { now + dice.millis(1..=50) };
         let late = ends + Duration::from_millis(dice.scaled(LATEST_MS) as u64);
-        Fate { lands: dice.one_of(&[None, None, Some(lands), Some(late)]), ends, answered: false }
+        let lands = dice.one_of(&[None, None, Some(lands), Some(late)]);
+        Fate { lands: lands.filter(|_| self.cut_off.get(&node) != Some(&false)), ends, answered: false }
     }
 
     /// Counts what a commit that is about to be made does.
@@ -116,7 +118,7 @@ impl Keeper {
             memory: Arc::default(),
             latency_ms: BTreeMap::new(),
             noise: Noise::default(),
-            cut_off: BTreeSet::new(),
+            cut_off: BTreeMap::new(),
             down_until: Instant::now(),
             clear_at: Instant::now(),
             taker: NodeId(0),
@@ -165,8 +167,14 @@ impl Keeper {
         lock(&self.service).noise = noise;
     }
 
+    /// The node gets no answers, but some of its commits still land.
     pub fn cut(&self, node: NodeId) {
-        lock(&self.service).cut_off.insert(node);
+        lock(&self.service).cut_off.insert(node, true);
+    }
+
+    /// Nothing that the node sends from now on arrives, as if its cable were pulled.
+    pub fn sever(&self, node: NodeId) {
+        lock(&self.service).cut_off.insert(node, false);
     }
 
     pub fn join(&self, node: NodeId) {

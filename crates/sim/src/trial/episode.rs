@@ -92,7 +92,7 @@ impl Trial {
                 1 => {
                     self.say(&format!("{} is cut off from all", victim.id));
                     cluster.isolate(victim.id);
-                    cluster.state.cut(victim.id);
+                    cluster.state.sever(victim.id);
                 }
                 2 => {
                     self.say(&format!("{} is cut off from the cluster state", victim.id));

@@ -5,6 +5,8 @@ use crate::site::holds;
 use std::time::Duration;
 use tokio::time::sleep;
 use varve_cluster::NodeId;
+use varve_node::ErrorKind;
+use varve_sim::ensure;
 
 #[test]
 fn a_controller_that_leaves_the_cluster_is_succeeded() {
@@ -32,6 +34,32 @@ fn a_node_that_wakes_without_its_lease_takes_new_clients() {
             sleep(TAKEOVER).await;
             fleet.node(2).pause(false);
             fleet.client(2).await?.write(0, 1).await
+        })
+    });
+}
+
+#[test]
+fn a_node_that_sleeps_through_its_own_takeover_reports_no_damage() {
+    holds(|seed| {
+        Fleet::run(seed, 4, 2, async |fleet| {
+            let client = fleet.client(3).await?;
+            client.fill(0..100, 1).await?;
+            let oversleep = async {
+                fleet.state.next_takeover().await;
+                sleep(Duration::from_millis(2 * seed)).await;
+                fleet.node(2).pause(true);
+                // The next owner deletes all that this one is about to read.
+                let written = client.fill(0..100, 2).await;
+                seconds(40).await;
+                fleet.node(2).pause(false);
+                written
+            };
+            let host = fleet.node(2);
+            let moving = host.call(async |node| node.move_volume_to_node("v", "2").await);
+            let (written, moved) = tokio::join!(biased; oversleep, moving);
+            written?;
+            ensure!(!moved.is_err_and(|error| error.kind == ErrorKind::Damaged), "the move reports damage");
+            client.expect(0..100, 2).await
         })
     });
 }

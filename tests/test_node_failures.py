@@ -33,13 +33,13 @@ def answer(handle, cookie):
     return True
 
 
-@timed_in_soak
-def test_each_node_dies_in_turn(make_cluster, pauses):
+@pytest.mark.parametrize("deaths", [1, pytest.param(3, marks=pytest.mark.soak)])
+def test_nodes_die_in_turn(make_cluster, pauses, deaths):
     cluster = make_cluster()
     pool = cluster.nodes[0].pool("default")
     assert (pool["copies"], pool["failure_domain"]) == (3, "host")
     clients = []
-    for victim in cluster.nodes:
+    for victim in cluster.nodes[:deaths]:
         near, far = cluster.others(victim)
         with (
             Client(near, f"owned-by-{victim.name}", owner=victim) as remote,

@@ -186,6 +186,10 @@ impl Trial {
                 host.machine.afflict(disk, ailment, dice.one_of(&[10, 50, 100]), lasting);
                 self.stir().await;
                 sleep(lasting).await;
+                // An I/O that began in the last moment still has its whole stall before it.
+                if let Ailment::Stalls(stall) = ailment {
+                    sleep(stall).await;
+                }
             }
         }
         self.say(&format!("{fault:?} at {} ends", host.id));

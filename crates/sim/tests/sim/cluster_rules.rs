@@ -139,29 +139,6 @@ fn a_tail_that_reached_one_node_is_protected_before_it_is_read() {
 }
 
 #[test]
-fn blocks_of_a_revoked_grant_are_not_committed() {
-    guards(Fault::CommitRevokedGrant, |seed| {
-        Fleet::run(seed, 3, 3, async |fleet| {
-            let (idle, busy) = (fleet.client(2).await?, fleet.client(3).await?);
-            idle.fill(0..4, 1).await?;
-            seconds(11).await;
-            // This grant takes the place of the idle one, which its gateway still fills.
-            busy.fill(20..24, 2).await?;
-            seconds(3).await;
-            idle.fill(4..12, 3).await?;
-            seconds(3).await;
-            fleet.cut_power(1);
-            busy.expect(0..4, 1).await?;
-            busy.expect(4..12, 3).await?;
-            let scrub = fleet.ask(2, async |node| Ok(node.start_scrub().await)).await?;
-            let report = fleet.until(2, |report| report.scrub.run >= scrub && !report.scrub.running).await?;
-            ensure!(report.scrub.lost_blocks == 0, "{:?}", report.scrub);
-            Ok(())
-        })
-    });
-}
-
-#[test]
 fn a_write_whose_reply_is_lost_takes_effect_once() {
     guards(Fault::ForgetRequests, |seed| {
         Fleet::run(seed, 3, 3, async |fleet| {

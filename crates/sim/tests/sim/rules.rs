@@ -4,9 +4,12 @@ use crate::site::{BLOCK, CACHE_BYTES, FOR_EVER, Site, attach, guards, path, text
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::sleep;
+use varve_cluster::PoolRecord;
 use varve_io::sabotage::{self, Fault};
 use varve_io::{ErrorKind, crc32c_salted};
+use varve_pool::Copies;
 use varve_sim::{Ailment, Config, Ending, Verbosity, ensure, simulate};
+use varve_store::{Key, Moment, Packer, RequestId, SessionId};
 
 /// Some early seed must fail with the rule broken, and pass with it kept.
 fn seeds_guard(fault: Fault) {
@@ -145,6 +148,34 @@ fn segments_outlive_every_published_root_that_names_them() {
 #[test]
 fn a_snapshot_keeps_its_blocks_alive() {
     seeds_guard(Fault::FreeVisibleBlocks);
+}
+
+#[test]
+fn blocks_of_a_revoked_grant_are_not_committed() {
+    guards(Fault::CommitRevokedGrant, |seed| {
+        let (site, acknowledged) = (Site::new(seed, 2, 2), std::cell::Cell::new(0));
+        site.serve(async |served| {
+            let client = varve_sim::clients(&served.node).await.map_err(text)?.remove(0);
+            let store = client.owned(*client.cores().routes().keys().next().unwrap()).map_err(text)?;
+            let (dataset, id) =
+                (store.catalog().named("v").unwrap().id(), SessionId { caller: 7, attempt: 1 });
+            store.begin_session(id, (dataset, Moment::NOW), true, None).await.map_err(text)?;
+            let session = store.sessions().get(id).map_err(text)?;
+            let pool = Copies::new(client.reach().clone(), PoolRecord::default(), store.id());
+            let mut packer = Packer::new(store.grant(&session).await.map_err(text)?);
+            let placed = packer.append(&pool, &[3; BLOCK]).expect("it fits").await.map_err(text)?;
+
+            // The commit is held up until a root has condemned the empty grant.
+            store.give_back(id.caller, placed.segment);
+            sleep(Duration::from_secs(5)).await;
+            let (request, key) = (RequestId { number: 1, floor: 1 }, Key::new(dataset, 0, 0));
+            if store.commit_placed(&session, request, key, placed).await.is_ok() {
+                acknowledged.set(3);
+            }
+            Ok(())
+        })?;
+        site.serve(async |served| served.expect(0..1, acknowledged.get()).await)
+    });
 }
 
 #[test]

@@ -41,7 +41,10 @@ def remove_tree(path):
 
 def _unused_ports():
     # Below the kernel's ephemeral range, so that no outgoing connection takes a port while its node restarts.
-    for port in random.SystemRandom().sample(range(12000, 32000), 20000):
+    # Tests that run at once each have their own share.
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    ports = range(12000 + worker, 32000, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")))
+    for port in random.SystemRandom().sample(ports, len(ports)):
         with socket.socket() as probe:
             try:
                 probe.bind(("127.0.0.1", port))

@@ -1,5 +1,6 @@
 """The cluster state goes silent, fills up, or is lost."""
 
+import itertools
 import time
 
 import pytest
@@ -34,8 +35,14 @@ def test_etcd_is_filled_to_its_quota(make_cluster, pauses):
     first, second, _ = cluster.nodes
     junk = noise("junk", MIB // 4).hex()
     with Client(first, "v", owner=second, reconnects=True) as client:
-        answers = (first.etcdctl("put", f"junk/{number}", input=junk, check=False) for number in range(200))
-        assert "space exceeded" in next(done for done in answers if done.returncode).stderr
+        numbers = itertools.count()
+
+        def is_full_for_good():
+            # While defragmenting makes room, Varve clears the alarm, and there is more to fill.
+            first.etcdctl("put", f"junk/{next(numbers)}", input=junk, check=False)
+            return any("even when compacted" in node.log() for node in cluster.nodes)
+
+        wait_for(is_full_for_good, "etcd to fill up")
         assert "NOSPACE" in second.wait_problem("etcd_full")
         # Long enough for checkpoints to be refused.
         time.sleep(15)

@@ -295,7 +295,13 @@ def test_history_is_dropped_and_its_space_given_back(cluster):
     for _ in range(16):
         node.etcdctl("put", "junk", input=noise("junk", MIB // 2).hex())
     wait_for(lambda: node.status()["quorum"]["size_bytes"] > 12 * MIB, "etcd to grow")
-    wait_for(lambda: node.status()["quorum"]["size_bytes"] < 4 * MIB, "etcd to shrink", timeout=300)
+
+    def has_shrunk():
+        # etcd counts compacted pages as free only after later writes.
+        node.etcdctl("put", "tick", "tock")
+        return node.status()["quorum"]["size_bytes"] < 4 * MIB
+
+    wait_for(has_shrunk, "etcd to shrink", timeout=300)
     assert "full" not in node.log()
 
 

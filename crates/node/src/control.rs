@@ -53,6 +53,8 @@ pub struct Seen {
     pub statuses: BTreeMap<NodeId, Status>,
     /// Why the others do not.
     pub silences: BTreeMap<NodeId, String>,
+    /// When the last probe left that was answered.
+    pub in_touch: Option<tokio::time::Instant>,
     pub doubting: BTreeSet<NodeId>,
     pub state_trouble: Option<String>,
 }

@@ -38,6 +38,9 @@ impl Control {
 
     pub async fn move_to_node(&self, client: &Client, volume: &str, name: &str) -> Result<()> {
         let (store, node) = (varve_volume::store_of(client, volume).await?, self.node_named(name).await?);
+        if node != self.this() {
+            self.probe(node).await;
+        }
         if !self.seats().iter().any(|seat| seat.node == node && seat.willing) {
             fail!(Conflict, "{name} is down, draining or in maintenance; see `varve node list`");
         }

@@ -6,9 +6,14 @@ use crate::control::Control;
 use crate::member::node_named;
 use crate::observe::Observed;
 use crate::report::QuorumReport;
+use std::time::Duration;
 use varve_cluster::{DriveId, FailureDomain, Map, NodeId};
-use varve_io::{Result, error, fail};
+use varve_io::{ErrorKind, Result, error, fail};
 use varve_pool::Inventory;
+
+const PAUSE: Duration = Duration::from_millis(250);
+/// Enough to outlast a store's change of owners, during which it counts as offline.
+const ATTEMPTS: u32 = 6;
 
 impl Control {
     pub async fn node_named(&self, name: &str) -> Result<NodeId> {
@@ -66,7 +71,17 @@ impl Control {
     }
 
     pub async fn set_maintenance(&self, name: &str, on: bool) -> Result<()> {
-        let id = self.node_named(name).await?;
+        let (id, mut attempts) = (self.node_named(name).await?, 1..ATTEMPTS);
+        while let Err(error) = self.mark_maintenance(name, id, on).await {
+            if error.kind != ErrorKind::Conflict || attempts.next().is_none() {
+                return Err(error);
+            }
+            tokio::time::sleep(PAUSE).await;
+        }
+        if on { self.evacuate(id).await } else { Ok(()) }
+    }
+
+    async fn mark_maintenance(&self, name: &str, id: NodeId, on: bool) -> Result<()> {
         let (stores, quorum) = tokio::join!(biased; self.observe_stores(), self.quorum());
         let (stores, inventory) = (stores?, self.shelf.inventory());
         let mark = |map: &mut Map| {
@@ -80,8 +95,7 @@ impl Control {
                 None => Ok(()),
             }
         };
-        self.change_map(mark).await?;
-        if on { self.evacuate(id).await } else { Ok(()) }
+        self.change_map(mark).await
     }
 }
 

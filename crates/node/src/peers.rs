@@ -53,6 +53,7 @@ impl Control {
     }
 
     pub async fn probe(&self, node: NodeId) {
+        let asked = Instant::now();
         let Ok(status) = self.ask(node, Probe { map_version: self.map().version }).await else {
             if self.seen().statuses.remove(&node).is_some() {
                 tracing::warn!("{node} does not answer");
@@ -63,7 +64,12 @@ impl Control {
             self.shelf.wondering.notify_one();
         }
         self.shelf.hear(node, &status.vitals, status.outlook);
+        self.resign_if_out_of_touch();
         let mut seen = self.seen();
+        // An answer that has waited out a pause of this node shows nothing about the present.
+        if asked.elapsed() < 4 * PROBE_PAUSE {
+            seen.in_touch = seen.in_touch.max(Some(asked));
+        }
         if seen.silences.remove(&node).is_some() {
             tracing::info!("{node} answers");
         }
@@ -104,6 +110,7 @@ pub async fn watch_peers(control: Arc<Control>) {
     let mut probes = BTreeMap::<NodeId, (Instant, JoinHandle<()>)>::new();
     let mut doubts = BTreeMap::<NodeId, Instant>::new();
     loop {
+        control.resign_if_out_of_touch();
         let (others, reached) = (control.others(), control.shelf.inventory().reached.clone());
         probes.retain(|node, _| others.binary_search(node).is_ok());
         let is_due = |node: &&NodeId| {

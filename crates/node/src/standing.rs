@@ -4,6 +4,9 @@
 //!
 //! A node that reaches the cluster state but not most of the other leased nodes gives its lease up.
 //! Otherwise it would keep stores that it cannot write and that few can reach.
+//!
+//! So does a node that has been out of touch with all the others. Its clients may have gone on through
+//! another node, and an owner that has since been replaced cannot say so.
 
 use crate::control::Control;
 use std::sync::Arc;
@@ -19,9 +22,12 @@ const ELECTION_TICK: Duration = Duration::from_millis(250);
 const ELECTION_PAUSE: Duration = Duration::from_secs(2);
 /// Long enough for nodes that are dead to lose their leases first.
 const CUT_OFF_AFTER: Duration = Duration::from_secs(10);
+/// Less than it takes for an owner to count a gateway as stalled.
+const OUT_OF_TOUCH_AFTER: Duration = varve_store::STALLED_AFTER.saturating_sub(Duration::from_millis(500));
 
 pub async fn keep_lease(control: Arc<Control>) {
     while !control.stopping.load(Relaxed) || !control.cores.lease().has_ended() {
+        control.resign_if_out_of_touch();
         let lease = control.cores.lease();
         let outcome = if lease.has_ended() {
             control.acquire_lease().await
@@ -43,6 +49,17 @@ pub async fn keep_lease(control: Arc<Control>) {
 }
 
 impl Control {
+    /// In a cluster of two, this would end the survivor's connections whenever the other node dies.
+    pub fn resign_if_out_of_touch(&self) {
+        let lapsed = self.seen().in_touch.take_if(|since| since.elapsed() >= OUT_OF_TOUCH_AFTER).is_some();
+        if lapsed && self.map().nodes.len() > 2 {
+            tracing::warn!("this node has been out of touch with all others, and gives up its lease");
+            let (lease, records) = (self.cores.lease(), self.records().clone());
+            lease.end();
+            tokio::task::spawn_local(async move { drop(records.surrender(&lease).await) });
+        }
+    }
+
     async fn acquire_lease(&self) -> Result<()> {
         self.controls.store(false, Relaxed);
         for store in self.cores.routes().into_keys() {

@@ -10,6 +10,8 @@ use varve_node::{DriveState, Node, Report};
 
 /// Longer than a node ever waits before it tries a drive or a store again.
 const PATIENCE: Duration = Duration::from_secs(700);
+/// A call that a fault has swallowed takes up to this long to fail.
+const AFTERMATH: Duration = Duration::from_secs(3);
 
 /// What keeps the cluster from being whole.
 fn flaw(report: &Report) -> Option<String> {
@@ -47,7 +49,9 @@ impl Trial {
         for host in self.members() {
             host.pause(false);
             host.machine.call_off_crash();
-            host.machine.plugged().into_values().for_each(|disk| host.machine.cure(disk, true));
+            // In a storm, a pool at its minimum may have put its only copy on the sectors that failed.
+            let garbled = !self.ailing.get();
+            host.machine.plugged().into_values().for_each(|disk| host.machine.cure(disk, garbled));
         }
     }
 
@@ -86,6 +90,7 @@ impl Trial {
             timeout(PATIENCE, verdict(command)).await.map_err(|_| "a command never ends")??;
         }
         sleep_until(self.cluster.network.clear_at().max(self.cluster.state.clear_at())).await;
+        sleep(AFTERMATH).await;
         self.until("the cluster does not become whole", async || self.tend().await).await?;
         self.say("the cluster is whole");
         self.count("times the cluster became whole");

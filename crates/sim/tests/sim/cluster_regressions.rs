@@ -63,3 +63,26 @@ fn a_node_that_sleeps_through_its_own_takeover_reports_no_damage() {
         })
     });
 }
+
+#[test]
+fn a_gateway_that_was_cut_off_cannot_write_late_at_a_new_owner() {
+    holds(|seed| {
+        Fleet::run(seed, 3, 3, async |fleet| {
+            let stranded = fleet.client(2).await?;
+            stranded.write(0, 1).await?;
+            // It still reaches the cluster state, and so could keep its lease.
+            for other in [1, 3] {
+                fleet.cut(2, other);
+                fleet.cut(other, 2);
+            }
+            ensure!(!stranded.try_write(0, 2).await, "a node that is cut off answers");
+            seconds(5).await;
+            let moved = fleet.client(3).await?;
+            moved.write(0, 3).await?;
+            fleet.move_to(3).await?;
+            fleet.mend();
+            seconds(10).await;
+            moved.expect(0..1, 3).await
+        })
+    });
+}

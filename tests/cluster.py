@@ -64,13 +64,6 @@ class Member(Node):
         """This node's report on another, or None."""
         return next((node for node in self.json("node", "list")["nodes"] if node["name"] == other.name), None)
 
-    def problems(self):
-        """The sentences of `varve status`, by their code."""
-        found = {}
-        for problem in self.status()["health"]["problems"]:
-            found[problem["code"]] = f"{found.get(problem['code'], '')}{problem['message']} "
-        return found
-
     def wait_problem(self, code):
         return wait_for(lambda: self.problems().get(code), f"{self.name} to report {code}")
 

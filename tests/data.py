@@ -31,9 +31,9 @@ def assert_same(found, expected, what):
         raise AssertionError(f"{what}: the sector at byte {at} is wrong")
 
 
-def fill(node, name, length=24 * MIB, copies=None):
+def fill(node, name, length=24 * MIB, copies=None, pool="default"):
     """Creates a volume full of noise, written in large and small pieces, and returns its contents."""
-    node.create_volume(name, length, copies)
+    node.create_volume(name, length, copies, pool)
     contents = bytearray(noise(name, length))
     handle = node.connect(name)
     write_all(handle, contents)

@@ -1,5 +1,6 @@
 """Real `varve` processes on scratch drives, for the end-to-end tests."""
 
+import itertools
 import json
 import os
 import random
@@ -32,6 +33,11 @@ def wait_for(condition, what, timeout=PATIENCE_SECONDS):
         # Asking a cluster costs CPU that what is waited for may need.
         time.sleep(min(0.05 + waited / 10, 0.5))
     return result
+
+
+def once_detached(node, *command):
+    """The node learns of a closed connection a moment after its client does."""
+    wait_for(lambda: node.run(*command, check=False).returncode == 0, f"{command} to be allowed")
 
 
 def remove_tree(path):
@@ -84,6 +90,8 @@ class Node:
         self.dir = root / "node"
         self.drives = [root / f"drive{number}.img" for number in range(drives)]
         self.drive_options = f",size={drive_size}" + (",sparse" if sparse else "")
+        # Of the first drives.
+        self.classes = []
         self.flags = list(flags)
         self.listen = listen
         self.nbd_port = free_port()
@@ -98,8 +106,8 @@ class Node:
     def first_flags(self):
         """The flags of the first start. The node remembers them, so later starts pass none."""
         flags = ["--listen", self.listen, "--nbd-port", self.nbd_port, "--admin-port", self.admin_port]
-        for path in self.drives:
-            flags += ["--drive", f"{path}{self.drive_options}"]
+        for path, kind in itertools.zip_longest(self.drives, self.classes):
+            flags += ["--drive", f"{path}{self.drive_options}" + (f",class={kind}" if kind else "")]
         return flags + self.flags
 
     def spawn(self, *flags):
@@ -171,6 +179,13 @@ class Node:
     def status(self):
         return self.json("status", check=False)
 
+    def problems(self):
+        """The sentences of `varve status`, by their code."""
+        found = {}
+        for problem in self.status()["health"]["problems"]:
+            found[problem["code"]] = f"{found.get(problem['code'], '')}{problem['message']} "
+        return found
+
     def pool(self, name):
         return self.json("pool", "show", name)
 
@@ -183,9 +198,9 @@ class Node:
 
     # Volumes.
 
-    def create_volume(self, name, size, copies=None):
+    def create_volume(self, name, size, copies=None, pool="default"):
         """Creates a volume, in a pool `copiesN` if `copies` is given, and returns its URI."""
-        pool = "default" if copies is None else f"copies{copies}"
+        pool = pool if copies is None else f"copies{copies}"
         if copies and pool not in [known["name"] for known in self.json("pool", "list")["pools"]]:
             self.run("pool", "create", pool, "--protect", f"copies:{copies}")
         self.run("volume", "create", name, size, "--pool", pool)

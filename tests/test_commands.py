@@ -13,7 +13,7 @@ from contextlib import suppress
 import nbd
 import pytest
 from data import check, fill
-from harness import GIB, MIB, TIB, VARVE, free_port, varve, wait_for
+from harness import GIB, MIB, TIB, VARVE, free_port, once_detached, varve
 
 BAD_NAMES = [
     "",
@@ -33,11 +33,6 @@ BAD_NAMES = [
 
 def names(node, kind):
     return [item["name"] for item in node.json(kind, "list")[f"{kind}s"]]
-
-
-def once_detached(node, *command):
-    """The node learns of a closed connection a moment after its client does."""
-    wait_for(lambda: node.run(*command, check=False).returncode == 0, f"{command} to be allowed")
 
 
 def test_help_and_version_need_no_node():
@@ -83,7 +78,9 @@ def test_pools(node):
 
 
 def test_bad_pools(node):
-    assert "not supported by this release" in node.refuses("pool", "create", "p", "--protect", "ec:4+2")
+    assert "6 shards need 6 drives" in node.refuses("pool", "create", "p", "--protect", "ec:4+2")
+    for protect in ["ec:1+1", "ec:21+1", "ec:2+0", "ec:2+5", "ec:2", "ec:2++1", "ec:4294967295+1"]:
+        assert "ec:K+M" in node.refuses("pool", "create", "p", "--protect", protect)
     for protect in ["copies:0", "copies:6", "copies:-1", "copies:two", "copies", "2", "raid:5", ""]:
         node.refuses("pool", "create", "p", "--protect", protect)
     for flags in [("--min", 0), ("--min", 3), ("--failure-domain", "room")]:

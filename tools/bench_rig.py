@@ -12,7 +12,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from typing import Any
 TOOLS = Path(__file__).resolve().parent
 MIB = 1 << 20
 DRIVES = 3
+CODED_DRIVES = 6
 COPIES = 2
 POOL = "bench"
 
@@ -145,13 +146,24 @@ def write_amplification(counters: dict[str, int]) -> float:
     return counters["drive_written_bytes"] / counters["client_written_bytes"] / COPIES
 
 
+def drive_path(root: Path, number: int) -> Path:
+    return root / f"drive{number}.img"
+
+
 @contextmanager
-def own_node(varve: Path, root: Path, drive_bytes: int, *flags: object) -> Iterator[Node]:
+def node_with(
+    varve: Path, root: Path, drives: list[tuple[int, str]], pool: list[str], *flags: object
+) -> Iterator[Node]:
+    """Each drive is a size and a class, and `pool` is the flags of `varve pool create`."""
+    root.mkdir(exist_ok=True)
     node = Node(varve, root)
-    drives = [f"--drive={root}/drive{number}.img,size={drive_bytes // MIB}M" for number in range(DRIVES)]
+    named = [
+        f"--drive={drive_path(root, number)},size={size_bytes // MIB}M,class={kind}"
+        for number, (size_bytes, kind) in enumerate(drives)
+    ]
     try:
-        node.start("--nbd-port=0", "--admin-port=0", *drives, *flags)
-        node.ask("pool", "create", POOL, "--protect", f"copies:{COPIES}")
+        node.start("--nbd-port=0", "--admin-port=0", *named, *flags)
+        node.ask("pool", "create", POOL, *pool)
         yield node
     except SystemExit as failure:
         raise SystemExit(f"{failure}\nThe node's log ends:\n{node.log.read_text()[-4000:]}") from None
@@ -159,13 +171,21 @@ def own_node(varve: Path, root: Path, drive_bytes: int, *flags: object) -> Itera
         node.stop(kill=True)
 
 
+def own_node(varve: Path, root: Path, drive_bytes: int, *flags: object) -> AbstractContextManager[Node]:
+    return node_with(varve, root, [(drive_bytes, "ssd")] * DRIVES, [f"--protect=copies:{COPIES}"], *flags)
+
+
 @contextmanager
-def own_ceph(root: Path, drive_bytes: int, image_bytes: int) -> Iterator[str]:
-    """Gives the image as a target for `block-duel`."""
-    os.environ.update(CEPH_CONF=f"{root}/ceph.conf", OSDS=str(DRIVES), OSD_SIZE=str(drive_bytes))
+def own_ceph(root: Path, drive_bytes: int, image_bytes: int, coded: bool = False) -> Iterator[str]:
+    """Gives the image as a target for `block-duel`. Its data has two copies, or a 4+2 code."""
+    osds = CODED_DRIVES if coded else DRIVES
+    os.environ.update(CEPH_CONF=f"{root}/ceph.conf", OSDS=str(osds), OSD_SIZE=str(drive_bytes))
     try:
         run(TOOLS / "ceph-peer", "up", root)
-        run("rbd", "create", "rep2/vol", "--size", f"{image_bytes // MIB}M")
+        if coded:
+            run(TOOLS / "ceph-peer", "ec", root)
+        data_pool = ["--data-pool", "ec42"] if coded else []
+        run("rbd", "create", "rep2/vol", "--size", f"{image_bytes // MIB}M", *data_pool)
         yield "rbd:rep2/vol"
     finally:
         run(TOOLS / "ceph-peer", "down", root)

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use varve_node::{
-    DriveClass, DriveReport, DriveSpec, FailureDomain, NodeReport, PoolReport, QuorumReport, Report,
-    SnapshotInfo, VolumeInfo,
+    CephRecord, ColdRecord, DriveClass, DriveReport, DriveSpec, FailureDomain, Flash, NodeReport, PoolReport,
+    QuorumReport, Report, SnapshotInfo, VolumeInfo,
 };
 
 pub const PREFIX: &str = "/api/v1";
@@ -64,9 +64,33 @@ pub struct Pools {
 #[serde(deny_unknown_fields)]
 pub struct NewPool {
     pub name: String,
-    pub protect: String,
+    /// A pool takes either this or `ceph`.
+    pub protect: Option<String>,
     pub min: Option<u32>,
     pub failure_domain: Option<FailureDomain>,
+    pub class: Option<DriveClass>,
+    pub ceph: Option<CephRecord>,
+    pub cold: Option<ColdRecord>,
+    pub cold_after_seconds: Option<u64>,
+}
+
+/// What is left out stays as it is.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct EditPool {
+    pub protect: Option<String>,
+    pub min: Option<u32>,
+    pub failure_domain: Option<FailureDomain>,
+    pub cold: Option<ColdRecord>,
+    pub cold_after_seconds: Option<u64>,
+    /// Brings all cold data back to the drives, and sends no more.
+    pub recall: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SetFlash {
+    pub flash: Flash,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -89,6 +113,7 @@ pub struct NewVolume {
     pub size_bytes: u64,
     pub pool: Option<String>,
     pub tenant: Option<String>,
+    pub flash: Option<Flash>,
 }
 
 /// The body of a request that needs only a name: a rename, a new snapshot or a new clone.

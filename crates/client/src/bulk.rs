@@ -14,15 +14,20 @@ use std::rc::Rc;
 use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
-use varve_cluster::{PoolRecord, StoreId};
+use varve_cluster::{Flash, PoolRecord, StoreId};
 use varve_io::{Payload, Result};
-use varve_pool::Copies;
+use varve_pool::Native;
 use varve_store::{BLOCK_BYTES, Grant, Located, Packer, Placed, RequestId, SessionId, Store, Suspicion};
 
 /// A smaller write is better off sharing a journal frame.
 const LEAST_BYTES: u64 = 256 << 10;
+/// After this many bytes written in order, writes of the next size count as part of a stream.
+const STREAM_BYTES: u64 = 1 << 20;
+const LEAST_STREAM_BYTES: u64 = 64 << 10;
 /// How long a write waits for a grant that is on its way.
 const GRANT_WAIT: Duration = Duration::from_millis(200);
+/// The same where the journal would have the data written twice, and wear the flash.
+const TIERED_GRANT_WAIT: Duration = Duration::from_secs(3);
 const REFUSAL_PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -84,14 +89,17 @@ pub struct Lots {
     /// The one being filled, and the next.
     open: RefCell<VecDeque<Rc<Lot>>>,
     asking: Cell<bool>,
+    is_tiered: Cell<bool>,
     refused: Cell<Option<Instant>>,
     answered: Notify,
+    /// What the last writes have covered without a gap.
+    stream: Cell<(u64, u64)>,
 }
 
 impl Shared {
     /// A gateway only follows layouts, and needs to know nothing of the pool.
-    fn pool(&self) -> Copies {
-        Copies::new(self.client.reach().clone(), PoolRecord::default(), self.store.get())
+    fn pool(&self) -> Native {
+        Native::new(self.client.reach().clone(), PoolRecord::default(), self.store.get(), Flash::Auto)
     }
 
     fn ask_ahead(self: &Rc<Self>) {
@@ -112,6 +120,7 @@ impl Shared {
             };
             match shared.attempt(ask).await {
                 Ok(grant) => {
+                    shared.lots.is_tiered.set(grant.is_tiered);
                     let (packer, home) = (Packer::new(grant).into(), (shared.client.clone(), store, caller));
                     shared.lots.open.borrow_mut().push_back(Rc::new(Lot { packer, home }));
                 }
@@ -122,23 +131,33 @@ impl Shared {
         });
     }
 
-    async fn place(self: &Rc<Self>, data: &[u8]) -> Option<(Rc<Lot>, Result<Placed>)> {
+    /// The grant to fill, unless none is to be had just now.
+    async fn lot(self: &Rc<Self>) -> Option<Rc<Lot>> {
         loop {
             // A grant means nothing to a store that the dataset has since moved to.
             self.lots.open.borrow_mut().retain(|lot| lot.home.1 == self.store.get());
-            let first = self.lots.open.borrow().front().cloned();
-            let Some(lot) = first else {
-                self.ask_ahead();
-                if !self.lots.asking.get()
-                    || self.lots.refused.get().is_some_and(|at| at.elapsed() < REFUSAL_PAUSE)
-                {
-                    return None;
-                }
-                if timeout(GRANT_WAIT, self.lots.answered.notified()).await.is_err() {
-                    self.lots.refused.set(Some(Instant::now()));
-                }
-                continue;
-            };
+            if let Some(first) = self.lots.open.borrow().front() {
+                return Some(first.clone());
+            }
+            self.ask_ahead();
+            if !self.lots.asking.get()
+                || self.lots.refused.get().is_some_and(|at| at.elapsed() < REFUSAL_PAUSE)
+            {
+                return None;
+            }
+            let wait = if self.lots.is_tiered.get() { TIERED_GRANT_WAIT } else { GRANT_WAIT };
+            if timeout(wait, self.lots.answered.notified()).await.is_err() {
+                self.lots.refused.set(Some(Instant::now()));
+            }
+        }
+    }
+
+    async fn place(self: &Rc<Self>, data: &[u8]) -> Option<(Rc<Lot>, Result<Placed>)> {
+        loop {
+            let lot = self.lot().await?;
+            if lot.packer.borrow().stripe_blocks().is_some_and(|blocks| blocks * BLOCK_BYTES != data.len()) {
+                return None;
+            }
             let append = lot.packer.borrow_mut().append(&self.pool(), data);
             if let Some(append) = append {
                 self.ask_ahead();
@@ -153,13 +172,26 @@ impl Shared {
 }
 
 impl Attachment {
-    /// Whether a write of this many bytes, in whole blocks, should go by [`Self::write_in_bulk`].
-    pub fn is_bulk(&self, bytes: usize) -> bool {
-        let Shared { client, store, .. } = &*self.0;
-        bytes >= 4 * BLOCK_BYTES
-            && client.cores().is_clustered()
-            && client.cores().owner(store.get()).is_none()
-            && bytes as u64 >= LEAST_BYTES.min(client.reach().shelf.inventory().segment_bytes() / 8)
+    /// Whether a write of whole blocks should go by [`Self::write_in_bulk`].
+    pub fn is_bulk(&self, offset: u64, bytes: u64) -> bool {
+        if bytes < 4 * BLOCK_BYTES as u64 {
+            return false;
+        }
+        let Shared { client, store, lots, .. } = &*self.0;
+        let start =
+            Some(lots.stream.get()).filter(|(_, end)| *end == offset).map_or(offset, |(start, _)| start);
+        lots.stream.set((start, offset + bytes));
+        let (large, streams) = match client.cores().owner(store.get()) {
+            Some(_) => {
+                let favours =
+                    client.owned(store.get()).map_or((false, false), |store| store.favours_grants());
+                lots.is_tiered.set(favours.0);
+                favours
+            }
+            None => (client.cores().is_clustered(), false),
+        };
+        (large && bytes >= LEAST_BYTES.min(client.reach().shelf.inventory().segment_bytes() / 8))
+            || (streams && bytes >= LEAST_STREAM_BYTES && offset - start >= STREAM_BYTES)
     }
 
     /// Writes `data` in parts. For the part at some offset, `commit` gives the operation that names
@@ -171,8 +203,9 @@ impl Attachment {
         write: impl Fn(SessionId, RequestId, u64, Bytes) -> W,
     ) -> Result<()> {
         let shared = &self.0;
-        let part_bytes =
-            Packer::most_blocks(shared.client.reach().shelf.inventory().segment_bytes()) * BLOCK_BYTES;
+        let stripe_blocks = shared.lot().await.and_then(|lot| lot.packer.borrow().stripe_blocks());
+        let most_blocks = varve_store::bulk_blocks(shared.client.reach().shelf.inventory().segment_bytes());
+        let part_bytes = stripe_blocks.unwrap_or(most_blocks) * BLOCK_BYTES;
         let write_part = async |offset: usize| {
             let (part, ticket) =
                 (data.slice(offset..data.len().min(offset + part_bytes)), shared.ticket().await);

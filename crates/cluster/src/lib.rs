@@ -9,14 +9,16 @@ mod ids;
 mod lease;
 mod map;
 mod memory;
+mod pool;
 mod records;
 mod state;
 
 pub use embedded::Embedded;
 pub use ids::{DriveId, Epoch, NodeId, PoolId, StoreId};
 pub use lease::{Holder, LEASE_TIME, Lease, LeaseRecord};
-pub use map::{DriveClass, DriveRecord, FailureDomain, Map, NodeRecord, PoolRecord, Recovery};
+pub use map::{DriveClass, DriveRecord, FailureDomain, Map, NodeRecord, Recovery};
 pub use memory::{Memory, Mishap};
+pub use pool::{CephRecord, ColdRecord, Flash, PoolRecord, Protection};
 pub use records::{
     ControllerRecord, FORMAT, NameRecord, Record, Records, ScrubRecord, StoreRecord, Versioned, change,
     decode, encode,

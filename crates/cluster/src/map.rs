@@ -1,6 +1,6 @@
 //! The map: which nodes, drives and pools there are.
 
-use crate::{DriveId, NodeId, PoolId};
+use crate::{DriveId, NodeId, PoolId, PoolRecord};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::fmt;
@@ -109,38 +109,14 @@ pub struct DriveRecord {
     pub sparse: bool,
 }
 
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct PoolRecord {
-    #[prost(uint32, tag = "1")]
-    pub id: u32,
-    #[prost(string, tag = "2")]
-    pub name: String,
-    #[prost(uint32, tag = "3")]
-    pub copies: u32,
-    /// Clients' writes stop when fewer failure domains than this are up.
-    #[prost(uint32, tag = "4")]
-    pub min: u32,
-    #[prost(enumeration = "FailureDomain", tag = "5")]
-    pub failure_domain: i32,
-    /// The number of placement groups.
-    #[prost(uint32, tag = "6")]
-    pub groups: u32,
-    /// Keeps three copies, or one for each failure domain where there are fewer.
-    #[prost(bool, tag = "7")]
-    pub automatic: bool,
-    /// Its failure domain becomes the host once there are hosts enough.
-    #[prost(bool, tag = "8")]
-    pub spreads: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, prost::Enumeration, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum DriveClass {
     Ssd = 0,
     Hdd = 1,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, prost::Enumeration, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum FailureDomain {
     Drive = 0,

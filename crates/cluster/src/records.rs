@@ -53,6 +53,8 @@ pub struct StoreRecord {
     /// An administrator chose its home, so it goes back there whenever it can.
     #[prost(bool, tag = "14")]
     pub pinned: bool,
+    #[prost(enumeration = "crate::Flash", tag = "15")]
+    pub flash: i32,
 }
 
 /// Names the elected controller. The office is free once that lease is gone.

@@ -49,6 +49,8 @@ pub enum Fault {
     ResumeStalled,
     /// Rule 9: return blocks without checking them.
     SkipChecksum,
+    /// Rule 9: rebuild a shard from others without checking them.
+    TrustShards,
     /// Rule 10: keep roots off the drives.
     SkipNotes,
     /// Rule 10: act on cluster state that is older than the drives.

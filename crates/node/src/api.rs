@@ -4,7 +4,7 @@
 use crate::control::Control;
 use crate::member::Roster;
 use crate::platform::DriveSpec;
-use crate::pools::{self, DEFAULT_POOL, PoolSpec};
+use crate::pools::{self, DEFAULT_POOL, PoolChange, PoolSpec};
 use crate::report::Report;
 use crate::stores::DEFAULT_TENANT;
 use futures_util::future::join_all;
@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use tokio::time::timeout;
 use varve_client::{Client, Cores};
-use varve_cluster::{DriveId, Map, NodeId};
+use varve_cluster::{DriveId, Flash, Map, NodeId};
 use varve_io::{Progress, Result, fail};
 use varve_volume::VolumeInfo;
 use varve_volume::manage::{self, Change};
@@ -139,9 +139,27 @@ impl Node {
         progress: Progress,
     ) -> Result<VolumeInfo> {
         let (name, pool) = (volume.to_owned(), pool.to_owned());
-        self.run(async move |control, client| control.move_to_pool(&client, &name, &pool, progress).await)
-            .await?;
+        self.run(async move |control, client| {
+            control.move_to_pool(&client, &name, (Some(&pool), None), progress).await
+        })
+        .await?;
         self.volume(volume).await
+    }
+
+    /// Pins a volume to the flash of its pool, keeps it off, or leaves that to the pool.
+    pub async fn set_flash(&self, volume: &str, flash: Flash, progress: Progress) -> Result<VolumeInfo> {
+        let name = volume.to_owned();
+        self.run(async move |control, client| {
+            control.move_to_pool(&client, &name, (None, Some(flash)), progress).await
+        })
+        .await?;
+        self.volume(volume).await
+    }
+
+    /// Returns at once. The data then takes its new form and place while it is in use.
+    pub async fn change_pool(&self, name: &str, change: PoolChange) -> Result<()> {
+        let name = name.to_owned();
+        self.run(async move |control, _| control.change_pool(&name, change).await).await
     }
 
     pub async fn create_pool(&self, spec: PoolSpec) -> Result<()> {
@@ -195,6 +213,17 @@ impl Node {
         pool: Option<&str>,
         tenant: Option<&str>,
     ) -> Result<VolumeInfo> {
+        self.create_volume_with(name, size_bytes, pool, tenant, Flash::Auto).await
+    }
+
+    pub async fn create_volume_with(
+        &self,
+        name: &str,
+        size_bytes: u64,
+        pool: Option<&str>,
+        tenant: Option<&str>,
+        flash: Flash,
+    ) -> Result<VolumeInfo> {
         manage::check_new(name, size_bytes)?;
         if let Some(tenant) = tenant.filter(|tenant| *tenant != DEFAULT_TENANT) {
             varve_volume::check_name("tenant", tenant)?;
@@ -204,7 +233,9 @@ impl Node {
         let create = async move |control: Arc<Control>, client: Client| {
             let _turn = control.turn.lock().await;
             control.refresh_map().await?;
-            let store = control.store_for(pools::named(&control.map(), &pool)?).await?;
+            let pool = pools::named(&control.map(), &pool)?.clone();
+            control.check_flash(&pool, flash)?;
+            let store = control.store_for(&pool, flash).await?;
             manage::create(&client, store, &owned, size_bytes, control.platform.unix_seconds()).await
         };
         self.run(create).await?;

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{Instant, sleep};
-use varve_cluster::{LeaseRecord, NodeId, PoolId, StoreId, StoreRecord};
+use varve_cluster::{Flash, LeaseRecord, NodeId, PoolId, StoreId, StoreRecord};
 use varve_io::{Result, fail};
 
 const TICK: Duration = Duration::from_millis(200);
@@ -28,6 +28,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 pub struct Postings {
     pub seats: Vec<Seat>,
     pub stores: Vec<(Posting, PoolId)>,
+    pub flash: BTreeMap<StoreId, Flash>,
 }
 
 impl Postings {
@@ -79,6 +80,7 @@ impl Control {
         };
         Ok(Postings {
             seats: self.seats(),
+            flash: records.iter().map(|found| (StoreId(found.record.id), found.record.flash())).collect(),
             stores: records.into_iter().map(|found| post(found.record)).collect(),
         })
     }

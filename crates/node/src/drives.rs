@@ -8,32 +8,37 @@ use crate::observe::Observed;
 use crate::platform::{DEFAULT_DRIVE_BYTES, DriveSpec};
 use crate::pools::fit_automatic;
 use std::collections::BTreeMap;
-use varve_cluster::{DriveId, DriveRecord, Map, NodeId};
+use varve_cluster::{DriveClass, DriveId, DriveRecord, Flash, Map, NodeId};
 use varve_drive::Health;
 use varve_io::{Progress, Result, error, fail};
+use varve_pool::{Tier, Tiers};
 
 fn member(map: &Map, id: DriveId) -> Result<&DriveRecord> {
     map.drive(id).ok_or_else(|| error!(NotFound, "there is no {id}; see `varve drive list`"))
 }
 
-/// Whether the drives that are not draining could hold all the copies, and a tenth more.
-fn has_room(map: &Map, stores: &[Observed]) -> bool {
+/// Whether the drives that are not draining could hold all the copies and shards, and a tenth more.
+pub fn has_room(map: &Map, stores: &[Observed]) -> bool {
     let staying = || map.drives.iter().filter(|drive| !drive.draining);
     let mut needed_bytes = 0;
-    for pool in &map.pools {
-        let own = stores.iter().filter(|store| store.pool.0 == pool.id);
-        let stored_bytes: u64 = own.filter_map(|store| Some(store.health.as_ref()?.stored_bytes)).sum();
-        let mut by_domain = BTreeMap::new();
-        staying().for_each(|drive| {
-            *by_domain.entry(drive.domain(pool.failure_domain())).or_insert(0) += drive.size_bytes
-        });
-        let width = pool.copies.min(by_domain.len() as u32);
-        if stored_bytes
-            > varve_placement::fit_bytes(&mut by_domain.into_values().collect::<Vec<_>>(), width) / 10 * 9
-        {
+    for pool in map.pools.iter().filter(|pool| pool.ceph.is_none()) {
+        let own =
+            stores.iter().filter(|store| store.pool.0 == pool.id).filter_map(|store| store.health.as_ref());
+        let cold_bytes = |health: &varve_store::Health| {
+            pool.cold_after_seconds.map_or(0, |_| health.tiers[Tier::Cold as usize].stored_bytes)
+        };
+        let stored_bytes: u64 =
+            own.map(|health| health.stored_bytes.saturating_sub(cold_bytes(health))).sum();
+        let (rule, mut by_domain) = (Tiers::of(map, pool, Flash::Auto).capacity, BTreeMap::new());
+        for drive in staying().filter(|drive| rule.admits(drive)) {
+            *by_domain.entry(drive.domain(rule.level)).or_insert(0) += drive.size_bytes;
+        }
+        let width = rule.protection.width.min(by_domain.len() as u32);
+        let piece_bytes = varve_placement::fit_bytes(&mut by_domain.into_values().collect::<Vec<_>>(), width);
+        if stored_bytes / u64::from(rule.protection.data_shards) > piece_bytes / 10 * 9 {
             return false;
         }
-        needed_bytes += stored_bytes * u64::from(pool.copies);
+        needed_bytes += rule.protection.raw_bytes(stored_bytes);
     }
     needed_bytes <= staying().map(|drive| drive.size_bytes).sum::<u64>() / 10 * 9
 }
@@ -41,12 +46,23 @@ fn has_room(map: &Map, stores: &[Observed]) -> bool {
 impl Control {
     /// Refuses a drive so small that the data would no longer fit, as when it would take the place of
     /// a larger one, or give the default pool another copy.
-    async fn check_newcomer(&self, size_bytes: u64, replacing: Option<DriveId>) -> Result<()> {
+    async fn check_newcomer(
+        &self,
+        size_bytes: u64,
+        class: DriveClass,
+        replacing: Option<DriveId>,
+    ) -> Result<()> {
         let (stores, inventory) = (self.observe_stores().await?, self.shelf.inventory());
         let (mut map, id) = (Map::clone(&inventory.map), inventory.map.last_drive + 1);
         let was_roomy = has_room(&map, &stores);
         map.drives.iter_mut().for_each(|drive| drive.draining |= replacing == Some(DriveId(drive.id)));
-        map.drives.push(DriveRecord { id, size_bytes, host: self.this().0, ..DriveRecord::default() });
+        map.drives.push(DriveRecord {
+            id,
+            size_bytes,
+            class: class.into(),
+            host: self.this().0,
+            ..DriveRecord::default()
+        });
         fit_automatic(&mut map, |drive| drive.id == id || inventory.is_up(drive));
         if was_roomy && !has_room(&map, &stores) {
             fail!(
@@ -105,7 +121,11 @@ impl Control {
                 drop(turn);
                 self.check_size(&spec, opened.as_ref())?;
                 let size_bytes = opened.as_ref().map(|opened| opened.disk.size_bytes()).or(spec.size_bytes);
-                self.check_newcomer(size_bytes.unwrap_or(DEFAULT_DRIVE_BYTES), replacing).await?;
+                // A file that is yet to be made most likely has the class of the others.
+                let usual = self.map().drives_of(self.this()).last().map(DriveRecord::class);
+                let class =
+                    spec.class.or(opened.as_ref().map(|opened| opened.class)).or(usual).unwrap_or_default();
+                self.check_newcomer(size_bytes.unwrap_or(DEFAULT_DRIVE_BYTES), class, replacing).await?;
                 let prepared = self.prepare(spec, opened, progress).await?;
                 let _turn = self.turn.lock().await;
                 self.enlist(prepared, replacing).await
@@ -134,12 +154,13 @@ impl Control {
             fit_automatic(map, |drive| inventory.is_up(drive));
             let Some(advice) = advice else { return Ok(()) };
             for pool in &map.pools {
-                let (level, name, copies) = (pool.failure_domain(), &pool.name, pool.copies);
-                let left = map.domains(level, |drive| !drive.draining);
-                if left < copies {
+                let (level, name, protection) = (pool.failure_domain(), &pool.name, pool.protection());
+                let (left, width) = (crate::pools::domains(map, pool, level, |_| true), protection.width);
+                if left < width {
+                    let pieces = if protection.is_coded() { "shards" } else { "copies" };
                     fail!(
                         Conflict,
-                        "the pool {name} keeps {copies} copies, and only {left} {level}(s) would be left; {advice}"
+                        "the pool {name} keeps {width} {pieces}, and only {left} {level}(s) would be left; {advice}"
                     );
                 }
             }

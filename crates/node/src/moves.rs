@@ -1,13 +1,13 @@
-//! Moves a volume to another node or pool while it is in use.
+//! Moves a volume to another node or pool, or onto or off the flash, while it is in use.
 
 use crate::calls::HandOver;
 use crate::control::Control;
 use crate::stores::Passing;
 use std::time::Duration;
 use varve_client::Client;
-use varve_cluster::{NameRecord, NodeId, PoolId, StoreId};
+use varve_cluster::{Flash, NameRecord, NodeId, PoolId, PoolRecord, StoreId};
 use varve_io::{ErrorKind, Progress, Result, error, fail};
-use varve_pool::Reserve;
+use varve_pool::{Reserve, Tier};
 
 const PAUSE: Duration = Duration::from_millis(250);
 /// Enough to outlast a move that the controller makes at the same time.
@@ -44,40 +44,77 @@ impl Control {
         if !self.seats().iter().any(|seat| seat.node == node && seat.willing) {
             fail!(Conflict, "{name} is down, draining or in maintenance; see `varve node list`");
         }
-        self.pass(store, |_| Passing { node, pin: true, pool: None }).await
+        self.pass(store, |_| Passing { pin: true, ..Passing::to(node) }).await
     }
 
-    /// If the volume is alone in its store, that changes pool, and its upkeep then brings each segment
-    /// to the new protection. Otherwise the volume is copied to a store of the pool.
+    /// Refuses to pin a volume where there is no flash to pin it to.
+    pub fn check_flash(&self, pool: &PoolRecord, flash: Flash) -> Result<()> {
+        let tiers = self.shelf.inventory().tiers(pool, Flash::Auto);
+        let has_effect = match flash {
+            Flash::Auto => return Ok(()),
+            Flash::Always => tiers.is_split(),
+            Flash::Never => tiers.fronts_disks(),
+        };
+        if !has_effect || pool.ceph.is_some() {
+            fail!(
+                Invalid,
+                "the pool {} is not hybrid, so --flash has no effect there; see `varve pool show {0}`",
+                pool.name
+            );
+        }
+        Ok(())
+    }
+
+    /// If the volume is alone in its store, the store takes the new terms, and its upkeep then brings
+    /// each segment into line. Otherwise the volume is copied to another store, as it is when only its
+    /// old pool knows where some of its data lies.
     pub async fn move_to_pool(
         &self,
         client: &Client,
         volume: &str,
-        name: &str,
+        (name, flash): (Option<&str>, Option<Flash>),
         progress: Progress,
     ) -> Result<()> {
         self.refresh_map().await?;
-        let pool = crate::pools::named(&self.map(), name)?.clone();
         let (store, info) =
             (varve_volume::store_of(client, volume).await?, varve_volume::describe(client, volume).await?);
-        if info.pool != name {
+        let (map, name) = (self.map(), name.unwrap_or(&info.pool));
+        let (old, pool) = (crate::pools::named(&map, &info.pool)?, crate::pools::named(&map, name)?);
+        flash.map(|flash| self.check_flash(pool, flash)).transpose()?;
+        let flash = flash.unwrap_or(info.flash);
+        if (old.id, info.flash) != (pool.id, flash) {
+            let inventory = self.shelf.inventory();
+            let (from, to) =
+                (inventory.tiers(old, info.flash).capacity, inventory.tiers(pool, flash).capacity);
             let names = self.records().list::<NameRecord>().await?;
-            if names.iter().any(|other| other.record.store == store.0 && other.name != volume) {
-                if self.shelf.inventory().room_bytes(&pool, Reserve::Write) < info.stored_bytes {
-                    fail!(NoSpace, "the pool {name} has too little room for a copy of {volume}");
-                }
+            let is_copied = names.iter().any(|other| other.record.store == store.0 && other.name != volume)
+                || (old.id != pool.id && (old.ceph.is_some() || old.cold.is_some() || pool.ceph.is_some()));
+            let freed_bytes = match is_copied || from.class != to.class {
+                true => 0,
+                false => to.protection.data_bytes(from.protection.raw_bytes(info.stored_bytes)),
+            };
+            if self.shelf.room_bytes(pool, flash, Tier::Capacity, Reserve::Write) + freed_bytes
+                < info.stored_bytes
+            {
+                let part = if flash == Flash::Always { "the flash of " } else { "" };
+                fail!(
+                    NoSpace,
+                    "{part}the pool {name} has too little room for {}{volume}",
+                    if is_copied { "a copy of " } else { "" }
+                );
+            }
+            if is_copied {
                 let turn = self.turn.lock().await;
-                let to = self.store_for(&pool).await?;
+                let to = self.store_for(pool, flash).await?;
                 drop(turn);
                 return varve_volume::move_to_store(client, volume, to, &progress).await;
             }
-            let copies = self.map().pool_named(&info.pool).map_or(0, |old| old.copies);
-            let more_bytes =
-                info.stored_bytes / u64::from(pool.copies) * u64::from(pool.copies.saturating_sub(copies));
-            if self.shelf.inventory().room_bytes(&pool, Reserve::Write) < more_bytes {
-                fail!(NoSpace, "the pool {name} has too little room for {volume}");
-            }
-            self.pass(store, |owner| Passing { pool: Some(PoolId(pool.id)), ..Passing::to(owner) }).await?;
+            self.pass(store, |owner| Passing {
+                pool: Some(PoolId(pool.id)),
+                flash: Some(flash),
+                ..Passing::to(owner)
+            })
+            .await?;
         }
         let mut total_bytes = 0;
         loop {

@@ -116,8 +116,15 @@ fn danger(
         let (pool, Some(health)) = (map.pool(store.pool)?, &store.health) else {
             return Some(format!("{} is offline; see `varve status`", store.id));
         };
-        let (name, level) = (&pool.name, pool.failure_domain());
-        let left = map.domains(level, |drive| inventory.is_up(drive) && stays(drive.host));
+        // A store on Ceph needs only the drives that take its notes.
+        let pool = if pool.ceph.is_some() { &map.pools[0] } else { pool };
+        let (name, level, log) = (
+            &pool.name,
+            pool.failure_domain(),
+            varve_pool::Tiers::of(map, pool, varve_cluster::Flash::Auto).log,
+        );
+        let left =
+            map.domains(level, |drive| log.admits(drive) && inventory.is_up(drive) && stays(drive.host));
         if left < pool.min {
             return Some(format!(
                 "the pool {name} needs {} working {level}(s) to take writes, and {left} would be left",

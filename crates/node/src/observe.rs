@@ -32,6 +32,7 @@ pub struct DriveAccount {
     pub trouble: Option<String>,
     pub free_bytes: u64,
     pub bad_reads: u64,
+    pub written_bytes: u64,
 }
 
 pub struct Observed {
@@ -69,11 +70,13 @@ impl Control {
                 DriveHealth::Failed => DriveState::Failed,
                 DriveHealth::Stalled => DriveState::Stalled,
             };
+            let written_bytes = drive.usage.written_bytes.load(Relaxed);
             let (trouble, bad_reads) = (drive.trouble(), drive.usage.bad_reads.load(Relaxed));
-            account
-                .drives
-                .insert(*id, DriveAccount { state, trouble, free_bytes: drive.free_bytes(), bad_reads });
-            account.counters.drive_written_bytes += drive.usage.written_bytes.load(Relaxed);
+            account.drives.insert(
+                *id,
+                DriveAccount { state, trouble, free_bytes: drive.free_bytes(), bad_reads, written_bytes },
+            );
+            account.counters.drive_written_bytes += written_bytes;
             account.counters.drive_read_bytes += drive.usage.read_bytes.load(Relaxed);
         }
         for core in 0..self.cores.count() {

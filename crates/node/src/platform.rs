@@ -5,9 +5,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 use varve_cluster::DriveClass;
-use varve_io::{Disk, FileDisk, LocalFuture, Main, Progress, Result, error, fail};
+use varve_io::{Disk, FileDisk, LocalFuture, Main, ModelledDisk, Progress, Result, error, fail};
+use varve_pool::Backends;
 
 pub const DEFAULT_DRIVE_BYTES: u64 = 4 << 30;
+/// A variable for benchmarks. The drives that it lists are slowed to the pace of a disk.
+const MODELLED_DISKS: &str = "VARVE_MODELLED_DISKS";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct DriveSpec {
@@ -42,9 +45,11 @@ pub trait Platform: Send + Sync {
 
     fn least_drive_bytes(&self) -> u64;
 
+    fn backends(&self) -> Arc<dyn Backends>;
+
     fn random(&self) -> u64;
 
-    /// Only ever shown to people: nothing is decided by it.
+    /// It decides only when data changes tiers, so nothing is lost if it is wrong.
     fn unix_seconds(&self) -> u64;
 }
 
@@ -77,6 +82,11 @@ impl Platform for Machine {
             };
             let (disk, class) = blocking(open).await?;
             let file = disk.clone();
+            let modelled = std::env::var_os(MODELLED_DISKS).unwrap_or_default();
+            let disk: Arc<dyn Disk> = match std::env::split_paths(&modelled).any(|listed| listed == path) {
+                true => Arc::new(ModelledDisk::new(disk)),
+                false => disk,
+            };
             let zero = move |progress| {
                 // A file that was made for this and cannot be used is not left behind.
                 file.zero_ahead(&path, &progress)
@@ -92,6 +102,10 @@ impl Platform for Machine {
 
     fn least_drive_bytes(&self) -> u64 {
         64 << 20
+    }
+
+    fn backends(&self) -> Arc<dyn Backends> {
+        Arc::new(varve_outside::Outside)
     }
 
     fn random(&self) -> u64 {

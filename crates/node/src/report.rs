@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
-use varve_cluster::{DriveClass, FailureDomain};
+use varve_cluster::{CephRecord, ColdRecord, DriveClass, FailureDomain};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Report {
@@ -125,19 +125,20 @@ pub struct Stray {
     pub reason: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct PoolReport {
     pub name: String,
-    /// As typed: `copies:2`.
+    /// `copies:2`, `ec:4+2` or `ceph`.
     pub protect: String,
+    /// With an erasure code, those of the log tier.
     pub copies: u32,
-    /// Writes stop when fewer failure domains than this are up.
+    /// The fewest copies or shards that new data gets.
     pub min: u32,
     pub failure_domain: FailureDomain,
     pub domains_up: u32,
     /// How many more failure domains can be lost without losing data.
     pub failures_survived: u32,
-    /// Raw capacity over copies.
+    /// What the capacity tier would hold with no reserve. Zero on a Ceph that does not tell.
     pub nominal_bytes: u64,
     /// Live data, counted once. Overwritten blocks leave this figure when the index is merged.
     pub stored_bytes: u64,
@@ -157,6 +158,53 @@ pub struct PoolReport {
     pub lost_blocks: u64,
     /// One reason for each of the pool's stores that cannot open. Their volumes are offline.
     pub offline: Vec<String>,
+    /// The log tier if it differs from the capacity tier, then that, and the cold tier if there is one.
+    pub tiers: Vec<TierReport>,
+    /// Data that has yet to take the pool's form, or to reach its tier.
+    pub converting_bytes: u64,
+    /// `None` if nothing is cached.
+    pub cache: Option<CacheReport>,
+    /// To the flash drives that it may use, by all pools, since their nodes started.
+    pub flash_written_bytes: u64,
+    pub ceph: Option<CephRecord>,
+    pub cold: Option<ColdRecord>,
+    pub cold_after_seconds: Option<u64>,
+    /// Why Ceph or the cold tier cannot be used, and how much data that keeps out of reach.
+    pub outside_trouble: Option<String>,
+    pub stranded_bytes: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct TierReport {
+    /// `log`, `capacity` or `cold`.
+    pub tier: String,
+    /// `None` if it uses drives of both classes, or none.
+    pub class: Option<DriveClass>,
+    /// As for a pool, or `s3`.
+    pub protect: String,
+    /// How many failure domains a segment should take, how many it must, and how many are up.
+    pub width: u32,
+    pub min: u32,
+    pub domains_up: u32,
+    /// Of its working drives, which other pools and tiers may share.
+    pub raw_total_bytes: u64,
+    /// By this pool, with copies, parity and dead blocks.
+    pub raw_used_bytes: u64,
+    /// These two are `None` where there is no known limit.
+    pub usable_bytes: Option<u64>,
+    pub available_bytes: Option<u64>,
+    pub stored_bytes: u64,
+}
+
+/// Reads of blocks from disks or the cold tier, since each store was opened.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct CacheReport {
+    pub memory_hits: u64,
+    pub flash_hits: u64,
+    pub misses: u64,
+    /// From 0 to 1. `None` before the first read.
+    pub hit_rate: Option<f64>,
+    pub flash_used_bytes: u64,
 }
 
 /// The scrub that is running, or else the last one since the node started.

@@ -74,9 +74,9 @@ impl Share {
         // A pool takes writes on as few as `min` failure domains, and only those would know of them.
         // This map may not be the newest, so a drive that it has out may since have come back.
         let absent = |drive: &DriveRecord| !found.contains(&drive.id) && (!drive.out || map.nodes.len() > 1);
-        if let Some(pool) =
-            map.pools.iter().find(|pool| !force && map.domains(pool.failure_domain(), absent) >= pool.min)
-        {
+        if let Some(pool) = map.pools.iter().find(|pool| {
+            !force && pool.ceph.is_none() && map.domains(pool.failure_domain(), absent) >= pool.min
+        }) {
             let paths = map.drives.iter().filter(|drive| absent(drive));
             let paths: Vec<_> = paths.map(|drive| path_of(drive).display().to_string()).collect();
             fail!(

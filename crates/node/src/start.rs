@@ -112,7 +112,10 @@ impl Node {
             name.as_ref().map(|name| varve_volume::check_name(kind, name)).transpose()?;
         }
         let (shelf, dice) = (
-            Arc::new(Shelf::new(membership.as_ref().map_or(FIRST_NODE, |member| member.id))),
+            Arc::new(
+                Shelf::new(membership.as_ref().map_or(FIRST_NODE, |member| member.id))
+                    .with_backends(platform.backends()),
+            ),
             platform.clone(),
         );
         let surroundings = Surroundings {
@@ -140,11 +143,14 @@ impl Node {
         for (index, mailbox) in mailboxes.into_iter().enumerate() {
             let shared = control.clone();
             let main = move || {
+                let (mut resources, clock) =
+                    (Resources::new(cache_bytes, layer_bytes, tuning), shared.platform.clone());
+                resources.unix_seconds = Box::new(move || clock.unix_seconds());
                 let equip = move |server: &mut Server, client: &Client| {
                     varve_volume::serve(server, client);
                     crate::calls::serve(server, &shared);
                 };
-                mailbox.serve(Resources::new(cache_bytes, layer_bytes, tuning), Box::new(equip))
+                mailbox.serve(resources, Box::new(equip))
             };
             control.platform.start_core(index, Box::new(main))?;
         }

@@ -8,14 +8,13 @@ use crate::calls::Open;
 use crate::control::Control;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
-use std::rc::Rc;
 use std::time::Duration;
 use varve_client::Client;
 use varve_cluster::{
-    Map, NameRecord, NodeId, PoolId, PoolRecord, Revision, StoreId, StoreRecord, Versioned, change,
+    Flash, Map, NameRecord, NodeId, PoolId, PoolRecord, Revision, StoreId, StoreRecord, Versioned, change,
 };
 use varve_io::{ErrorKind, Result, error, fail};
-use varve_pool::{Copies, Reserve};
+use varve_pool::{Reserve, Tier};
 use varve_store::{Opening, Store};
 
 pub const DEFAULT_TENANT: &str = "default";
@@ -30,11 +29,12 @@ pub struct Passing {
     pub node: NodeId,
     pub pin: bool,
     pub pool: Option<PoolId>,
+    pub flash: Option<Flash>,
 }
 
 impl Passing {
     pub fn to(node: NodeId) -> Self {
-        Self { node, pin: false, pool: None }
+        Self { node, pin: false, pool: None, flash: None }
     }
 }
 
@@ -108,7 +108,9 @@ impl Control {
         if !self.status().able {
             fail!(Unavailable, "{} takes no stores just now", self.this());
         }
-        let outcome = self.cores.run(changing.core, move |client| open_here(client, store, pool)).await;
+        let flash = record.flash();
+        let outcome =
+            self.cores.run(changing.core, move |client| open_here(client, store, pool, flash)).await;
         match &outcome {
             Ok(()) => drop(self.seen().offline.remove(&store)),
             Err(error) => match self.let_go(&changing, |_| ()).await {
@@ -193,6 +195,7 @@ impl Control {
             record.home = if passing.pin || !record.pinned { passing.node.0 } else { record.home };
             record.pinned |= passing.pin;
             record.pool = passing.pool.map_or(record.pool, |pool| pool.0);
+            record.flash = passing.flash.map_or(record.flash, i32::from);
         };
         self.let_go(&changing, edit).await?.ok_or_else(moved)?;
         drop(changing);
@@ -228,9 +231,14 @@ impl Control {
     }
 
     /// The store for a new dataset: a new one while there are cores without one, else the emptiest.
-    pub async fn store_for(&self, pool: &PoolRecord) -> Result<StoreId> {
-        let inventory = self.shelf.inventory();
-        if inventory.domains_up(pool) < pool.min {
+    pub async fn store_for(&self, pool: &PoolRecord, flash: Flash) -> Result<StoreId> {
+        let shape = self.shelf.shape(pool, flash);
+        if let Some(trouble) =
+            pool.ceph.as_ref().and_then(|record| self.shelf.ceph(record).standing().trouble)
+        {
+            fail!(Unavailable, "{trouble}");
+        }
+        if !shape.form(Tier::Log).open {
             fail!(
                 Unavailable,
                 "too few drives of the pool {} work to take writes; see `varve status`",
@@ -238,24 +246,25 @@ impl Control {
             );
         }
         let (postings, names) = (self.postings().await?, self.records().list::<NameRecord>().await?);
-        let stores = || postings.stores.iter().filter(|(_, of)| of.0 == pool.id).map(|(posting, _)| posting);
+        let is_alike =
+            |(posting, of): &&(Posting, PoolId)| of.0 == pool.id && postings.flash[&posting.store] == flash;
+        let stores = || postings.stores.iter().filter(is_alike).map(|(posting, _)| posting);
         let datasets = |store: &StoreId| names.iter().filter(|name| name.record.store == store.0).count();
         let serves = |posting: &&Posting| postings.seats.iter().any(|seat| Some(seat.node) == posting.owner);
         let emptiest = stores().filter(serves).map(|posting| posting.store).min_by_key(datasets);
         let cores: u32 = postings.seats.iter().map(|seat| seat.cores).sum();
-        let needed_bytes =
-            (stores().count() as u64 + 1) * SEGMENTS_PER_STORE * inventory.shape(pool).segment_bytes;
-        let may_add =
-            stores().count() < cores as usize && inventory.room_bytes(pool, Reserve::Write) >= needed_bytes;
+        let needed_bytes = (stores().count() as u64 + 1) * SEGMENTS_PER_STORE * shape.segment_bytes;
+        let may_add = stores().count() < cores as usize
+            && self.shelf.room_bytes(pool, flash, Tier::Log, Reserve::Write) >= needed_bytes;
         match emptiest.filter(|store| datasets(store) == 0 || !may_add) {
             Some(store) => Ok(store),
-            None => self.create_store(pool).await,
+            None => self.create_store(pool, flash).await,
         }
     }
 
     /// Makes an empty store, and has it opened on the node with the most cores to spare.
-    pub async fn create_store(&self, pool: &PoolRecord) -> Result<StoreId> {
-        if self.shelf.inventory().room_bytes(pool, Reserve::Write) == 0 {
+    pub async fn create_store(&self, pool: &PoolRecord, flash: Flash) -> Result<StoreId> {
+        if self.shelf.room_bytes(pool, flash, Tier::Log, Reserve::Write) == 0 {
             fail!(NoSpace, "the pool {} is full; delete or trim some data, or add a drive", pool.name);
         }
         let (postings, unborn) = (self.postings().await?, StoreId(0));
@@ -277,6 +286,7 @@ impl Control {
                 salt: self.platform.random(),
                 generation: map.generation,
                 home: home.0,
+                flash: flash.into(),
                 ..StoreRecord::default()
             };
             Ok((StoreId(record.id), vec![change(&record.id.to_string(), Revision::default(), Some(&record))]))
@@ -290,10 +300,10 @@ impl Control {
     }
 }
 
-async fn open_here(client: Client, id: StoreId, pool: PoolRecord) -> Result<()> {
+async fn open_here(client: Client, id: StoreId, pool: PoolRecord, flash: Flash) -> Result<()> {
     let store = Store::open(Opening {
         records: client.records().clone(),
-        pool: Rc::new(Copies::new(client.reach().clone(), pool, id)),
+        pool: varve_pool::open(client.reach().clone(), pool, id, flash),
         lease: client.cores().lease(),
         core: client.core() as u32,
         resources: client.resources().clone(),

@@ -5,19 +5,21 @@ use crate::observe::{Accounts, Observed, observed};
 use crate::report::{Counters, DriveReport, DriveState, NodeReport, PoolReport, Report};
 use crate::supervise::node_grace;
 use std::collections::BTreeMap;
-use varve_cluster::{DriveId, DriveRecord, NodeId, NodeRecord, PoolId, PoolRecord, StoreId, StoreRecord};
-use varve_pool::{Inventory, Reserve};
+use varve_cluster::{DriveId, DriveRecord, Flash, NodeId, NodeRecord, PoolId, StoreId, StoreRecord};
+use varve_pool::{Inventory, Shelf};
 use varve_store::Health;
 
-struct Summary<'a> {
-    inventory: &'a Inventory,
-    accounts: &'a Accounts,
-    stores: &'a [Observed],
+pub struct Summary<'a> {
+    pub shelf: &'a Shelf,
+    pub inventory: &'a Inventory,
+    pub accounts: &'a Accounts,
+    pub stores: &'a [Observed],
+    pub flash: BTreeMap<StoreId, Flash>,
     held_bytes: BTreeMap<DriveId, u64>,
     silences: BTreeMap<NodeId, String>,
 }
 
-fn healths<'a>(stores: impl IntoIterator<Item = &'a Observed>) -> impl Iterator<Item = &'a Health> {
+pub fn healths<'a>(stores: impl IntoIterator<Item = &'a Observed>) -> impl Iterator<Item = &'a Health> {
     stores.into_iter().filter_map(|store| store.health.as_ref())
 }
 
@@ -42,13 +44,23 @@ impl Control {
             let seen = self.seen();
             (seen.silences.clone(), seen.state_trouble.clone())
         };
-        let summary =
-            Summary { inventory: &inventory, accounts: &accounts, stores: &stores, held_bytes, silences };
+        let flash =
+            records.iter().flatten().map(|found| (StoreId(found.record.id), found.record.flash())).collect();
+        let summary = Summary {
+            shelf: &self.shelf,
+            flash,
+            inventory: &inventory,
+            accounts: &accounts,
+            stores: &stores,
+            held_bytes,
+            silences,
+        };
         let (map, unlisted) = (&inventory.map, records.err().map(|error| error.message));
         let mut pools: Vec<_> = map.pools.iter().map(|pool| summary.pool(pool)).collect();
         pools.iter_mut().for_each(|pool| pool.offline.extend(unlisted.clone()));
-        let sound =
-            |pool: &PoolReport| pool.degraded_bytes == 0 && pool.lost_blocks == 0 && pool.offline.is_empty();
+        let sound = |pool: &PoolReport| {
+            pool.degraded_bytes + pool.stranded_bytes == 0 && pool.lost_blocks == 0 && pool.offline.is_empty()
+        };
         let drives: Vec<_> = map.drives.iter().map(|drive| summary.drive(drive)).collect();
         let working =
             || drives.iter().filter(|drive| matches!(drive.state, DriveState::Up | DriveState::Draining));
@@ -81,45 +93,6 @@ impl Control {
 }
 
 impl Summary<'_> {
-    fn pool(&self, pool: &PoolRecord) -> PoolReport {
-        let Self { inventory, stores, .. } = *self;
-        let own = || stores.iter().filter(|store| store.pool.0 == pool.id);
-        let sum = |figure: fn(&Health) -> u64| healths(own()).map(figure).sum::<u64>();
-        let (shape, domains_up) = (inventory.shape(pool), inventory.domains_up(pool));
-        let fewest = healths(own()).filter_map(|health| health.fewest_copies).fold(shape.width, u32::min);
-        let room_bytes = inventory.room_bytes(pool, Reserve::Write);
-        // Pools share drives, so the dead space of any of them can become room in this one.
-        let raw_dead = |store: &Observed| {
-            Some(store.health.as_ref()?.dead_bytes * u64::from(inventory.map.pool(store.pool)?.copies))
-        };
-        let dead_bytes = stores.iter().filter_map(raw_dead).sum::<u64>() / u64::from(pool.copies);
-        let spent = dead_bytes < shape.segment_bytes || healths(own()).any(|health| health.refusing);
-        let full = domains_up > 0 && room_bytes < shape.segment_bytes && spent;
-        let reason = |store: &Observed| {
-            let known = self.accounts.values().find_map(|account| account.offline.get(&store.id));
-            known.cloned().unwrap_or(format!("{} is opening", store.id))
-        };
-        PoolReport {
-            name: pool.name.clone(),
-            protect: format!("copies:{}", pool.copies),
-            copies: pool.copies,
-            min: pool.min,
-            failure_domain: pool.failure_domain(),
-            domains_up,
-            failures_survived: fewest.saturating_sub(1),
-            nominal_bytes: shape.nominal_bytes,
-            stored_bytes: sum(|health| health.stored_bytes),
-            available_bytes: if full { 0 } else { room_bytes + dead_bytes },
-            full,
-            degraded_bytes: sum(|health| health.degraded_bytes),
-            stuck_bytes: sum(|health| health.stuck_bytes),
-            misplaced_bytes: sum(|health| health.misplaced_bytes),
-            unreachable_bytes: sum(|health| health.unreachable_bytes),
-            lost_blocks: sum(|health| health.lost_blocks),
-            offline: own().filter(|store| store.health.is_none()).map(reason).collect(),
-        }
-    }
-
     fn counters(&self) -> Counters {
         let sum = |figure: fn(&Health) -> u64| healths(self.stores).map(figure).sum();
         let total = |figure: fn(&Counters) -> u64| {

@@ -77,7 +77,11 @@ pub async fn supervise(control: Arc<Control>) {
 impl Supervisor {
     fn watch_drives(&mut self) {
         let (inventory, now) = (self.control.shelf.inventory(), Instant::now());
-        let starving = inventory.map.pools.iter().any(|pool| inventory.domains_up(pool) < pool.min);
+        let is_starving = |pool| {
+            let log = inventory.tiers(pool, varve_cluster::Flash::Auto).log;
+            inventory.domains_up(&log) < log.min
+        };
+        let starving = inventory.map.pools.iter().any(is_starving);
         self.watches.retain(|id, _| inventory.map.drive(*id).is_some());
         for record in &inventory.map.drives {
             let id = DriveId(record.id);

@@ -11,7 +11,7 @@ pub use straws::Straws;
 pub use weights::shares;
 
 use smallvec::SmallVec;
-use varve_cluster::{DriveId, DriveRecord, FailureDomain, PoolRecord, StoreId};
+use varve_cluster::{DriveId, DriveRecord, FailureDomain, StoreId};
 use varve_io::mix;
 
 /// The number of placement groups in a new pool. A group costs nothing, and with this many nearly
@@ -21,8 +21,8 @@ pub const GROUPS: u32 = u32::MAX;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Group(pub u32);
 
-pub fn group_of(pool: &PoolRecord, store: StoreId, segment_number: u64) -> Group {
-    Group((mix(u64::from(store.0), segment_number) % u64::from(pool.groups)) as u32)
+pub fn group_of(groups: u32, store: StoreId, segment_number: u64) -> Group {
+    Group((mix(u64::from(store.0), segment_number) % u64::from(groups)) as u32)
 }
 
 /// The first `width` of `ranked` that share no failure domain, or as many as there are.
@@ -54,7 +54,7 @@ pub fn fit_bytes(room_by_domain: &mut [u64], width: u32) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use varve_cluster::Map;
+    use varve_cluster::{Map, PoolRecord};
 
     fn map(sizes: &[u64]) -> Map {
         let drive = |(at, &size_bytes)| DriveRecord {

@@ -13,7 +13,7 @@ use crate::weights::domain_factors;
 use smallvec::SmallVec;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
-use varve_cluster::{Map, PoolRecord};
+use varve_cluster::{DriveClass, DriveRecord, FailureDomain, Map, PoolRecord};
 use varve_io::mix;
 
 /// The first band has the ids below 2 to this power.
@@ -44,20 +44,33 @@ pub struct Straws {
 
 impl Straws {
     pub fn new(map: &Map, pool: &PoolRecord) -> Self {
-        let level = pool.failure_domain();
+        Self::among(map, pool.id, pool.failure_domain(), pool.copies, None)
+    }
+
+    /// For segments that take `width` drives, all of `class` if one is given.
+    pub fn among(map: &Map, pool: u32, level: FailureDomain, width: u32, class: Option<DriveClass>) -> Self {
+        let takes_part = |drive: &DriveRecord| class.is_none_or(|class| drive.class() == class);
         let mut by_domain = BTreeMap::new();
-        for drive in map.drives.iter().filter(|drive| drive.wanted()) {
+        for drive in map.drives.iter().filter(|drive| drive.wanted() && takes_part(drive)) {
             *by_domain.entry(drive.domain(level)).or_insert(0.0) += drive.size_bytes.max(1) as f64;
         }
-        let factors = domain_factors(&by_domain.values().copied().collect::<Vec<_>>(), pool.copies as usize);
+        let factors = domain_factors(&by_domain.values().copied().collect::<Vec<_>>(), width as usize);
         by_domain.values_mut().zip(factors).for_each(|(value, factor)| *value = factor);
-        Self::weighted(map, pool, |domain| by_domain.get(&domain).copied().unwrap_or(1.0))
+        Self::scaled(map, pool, |drive| {
+            takes_part(drive).then(|| by_domain.get(&drive.domain(level)).copied().unwrap_or(1.0))
+        })
     }
 
     /// With the size of each drive multiplied by `factor` of its failure domain.
     pub fn weighted(map: &Map, pool: &PoolRecord, factor: impl Fn(u32) -> f64) -> Self {
+        Self::scaled(map, pool.id, |drive| Some(factor(drive.domain(pool.failure_domain()))))
+    }
+
+    /// A drive without a factor takes no part.
+    fn scaled(map: &Map, pool: u32, factor: impl Fn(&DriveRecord) -> Option<f64>) -> Self {
         let mut bands = BTreeMap::new();
         for (drive, index) in map.drives.iter().zip(0..) {
+            let Some(factor) = factor(drive) else { continue };
             let first_id = if drive.id >> FIRST_BAND_BITS == 0 { 0 } else { 1 << drive.id.ilog2() };
             let band = bands.entry(first_id).or_insert_with(|| Band {
                 first_id,
@@ -65,12 +78,12 @@ impl Straws {
                 drives: 0,
                 least_stretch: f64::INFINITY,
             });
-            let weight = drive.size_bytes.max(1) as f64 * factor(drive.domain(pool.failure_domain()));
+            let weight = drive.size_bytes.max(1) as f64 * factor;
             band.slots[(drive.id - first_id) as usize] = Some(Entrant { index, stretch: 1.0 / weight });
             band.least_stretch = band.least_stretch.min(1.0 / weight);
             band.drives += 1;
         }
-        Self { pool: pool.id, bands: bands.into_values().collect() }
+        Self { pool, bands: bands.into_values().collect() }
     }
 
     /// All drives, as places in the map's list, in the order in which the group wants them. Only

@@ -1,30 +1,41 @@
 //! Protected segments. Knows nothing of what their bytes mean.
 //!
 //! A segment is an append-only run of bytes with one writer. [`Pool`] is what every engine offers;
-//! [`Copies`] is the engine that keeps whole copies on the drives that a core can [`Reach`]. A pool keeps no
-//! record of its segments: their writer keeps each [`Layout`], and checks what it reads.
+//! [`Native`] is the engine for the drives that a core can [`Reach`], and another keeps segments on Ceph.
+//! A pool keeps no record of its segments: their writer keeps each [`Layout`], and checks what it reads.
 
-mod copies;
+mod ceph;
+mod cold;
 mod layout;
+mod native;
+mod objects;
 mod orders;
 mod plan;
 mod prospect;
 mod reach;
+mod shape;
 mod shelf;
 mod space;
+mod stripes;
+mod tiers;
 
-pub use copies::Copies;
-pub use layout::{Layout, Place};
+pub use layout::{Layout, Medium, Place, Stripes};
+pub use native::Native;
+pub use objects::{Backends, Bucket, Objects, Rados, Standing};
 pub use orders::serve;
 pub use plan::{Assessment, Plan};
 pub use reach::Reach;
+pub use shape::{Form, Shape};
 pub use shelf::{Inventory, Outlook, Shelf, Vitals};
-pub use space::{Reserve, Shape};
+pub use space::Reserve;
+pub use stripes::{Reading, StripeReader};
+pub use tiers::{Rule, Tier, Tiers};
 pub use varve_drive::Note;
 
 use bytes::Bytes;
 use smallvec::SmallVec;
-use varve_cluster::{DriveId, Epoch, PoolId, StoreId};
+use std::rc::Rc;
+use varve_cluster::{DriveId, Epoch, Flash, PoolId, PoolRecord, StoreId};
 use varve_io::{Error, ErrorKind, LocalFuture};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize)]
@@ -58,13 +69,12 @@ impl From<PoolError> for Error {
 
 pub type Outcome<'a, T> = LocalFuture<'a, Result<T, PoolError>>;
 
-/// Where a segment goes. On a pool of one class of drive the tiers are the same.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Tier {
-    /// Takes small appends: the journal and the index.
-    Log,
-    /// Takes data in large appends.
-    Capacity,
+/// The engine that a pool's record calls for.
+pub fn open(reach: Reach, pool: PoolRecord, store: StoreId, flash: Flash) -> Rc<dyn Pool> {
+    match pool.ceph.clone() {
+        Some(record) => Rc::new(ceph::Ceph::new(reach, pool, &record, store)),
+        None => Rc::new(Native::new(reach, pool, store, flash)),
+    }
 }
 
 /// One store's handle on its pool.
@@ -77,30 +87,43 @@ pub trait Pool {
     /// The version of the map by which segments are placed now.
     fn map_version(&self) -> u64;
 
-    /// Whether enough failure domains are up to make segments.
+    /// Whether the log tier can make segments.
     fn writable(&self) -> bool;
 
-    /// How many bytes fit before `reserve` is touched.
-    fn room_bytes(&self, reserve: Reserve) -> u64;
+    /// Why Ceph or the cold tier cannot be used just now.
+    fn trouble(&self) -> Option<String>;
+
+    /// How much data fits before `reserve` is touched.
+    fn room_bytes(&self, tier: Tier, reserve: Reserve) -> u64;
 
     /// Gives this store's outlook, and returns that of the others on the same drives.
     fn confer(&self, outlook: Outlook) -> Outlook;
 
     /// Durably makes an empty segment. It is narrower than the pool asks if domains are down.
-    fn create(&self, epoch: Epoch, number: u64, tier: Tier) -> Outcome<'_, Layout>;
+    /// `unit_bytes` matters only if the tier cuts it into [`Stripes`].
+    fn create(&self, epoch: Epoch, number: u64, tier: Tier, unit_bytes: u32) -> Outcome<'_, Layout>;
 
-    /// Starts at once to write whole sectors, and succeeds when all places have them durably.
+    /// Starts at once to write whole sectors or one stripe, and succeeds when all places have that durably.
     /// Several appends may be under way. After a failure, the segment takes no more.
     fn append(&self, layout: &Layout, offset_bytes: u64, data: Bytes) -> Outcome<'static, ()>;
 
     /// Gives back, where it can, the space held beyond the segment's final length.
     fn seal(&self, epoch: Epoch, layout: &Layout, length_bytes: u64) -> LocalFuture<'static, ()>;
 
-    /// The independent ways to read this part of the segment, best first.
+    /// The segment's places, best first. Of a stripe, only one shard holds any given byte.
     fn sources(&self, layout: &Layout, offset_bytes: u64) -> SmallVec<[Place; 5]>;
 
     /// Whether this node can read the segment without the network.
     fn is_near(&self, layout: &Layout) -> bool;
+
+    /// Whether what is read from it is worth caching.
+    fn is_slow(&self, layout: &Layout) -> bool;
+
+    /// Whose space the segment takes.
+    fn holder(&self, layout: &Layout) -> Tier;
+
+    /// Whether a segment of this tier would have the layout's form, and be on its class of drive.
+    fn suits(&self, layout: &Layout, tier: Tier) -> bool;
 
     /// Reads any range from one source, unchecked. The result is short if the source ends sooner.
     fn read<'a>(
@@ -114,14 +137,17 @@ pub trait Pool {
     /// Counts a bad read against the source's drive.
     fn blame(&self, source: Place);
 
-    /// Shuts out earlier epochs. Returns the drives on which that is durable.
-    fn fence(&self, epoch: Epoch) -> Outcome<'_, Vec<DriveId>>;
+    /// Shuts earlier epochs out of at least the `journal`. Returns the drives on which that is durable.
+    fn fence<'a>(&'a self, epoch: Epoch, journal: &'a [Layout]) -> Outcome<'a, Vec<DriveId>>;
 
     /// Deletes what it can reach. The sweep finds the rest by [`Self::list`].
-    fn delete(&self, epoch: Epoch, layouts: Vec<Layout>) -> LocalFuture<'_, ()>;
+    fn delete(&self, epoch: Epoch, layouts: Vec<Layout>) -> Outcome<'static, ()>;
 
-    /// Every reachable piece of the store, as a segment number and a place.
+    /// Every reachable piece of the store on drives, as a segment number and a place.
     fn list(&self) -> LocalFuture<'_, Vec<(u64, Place)>>;
+
+    /// The store's segments on Ceph or in the cold tier, if the pool has either. This may take long.
+    fn list_outside(&self) -> Option<Outcome<'static, Vec<Layout>>>;
 
     /// How safe the segment is, given that the places in `bad` are damaged, and what to do about it.
     fn assess(&self, layout: &Layout, length_bytes: u64, bad: &[Place]) -> Assessment;
@@ -131,7 +157,7 @@ pub trait Pool {
     fn rebuild<'a>(
         &'a self,
         layout: &'a Layout,
-        drives: &'a [DriveId],
+        plan: &'a Plan,
         epoch: Epoch,
         serial: u32,
     ) -> Outcome<'a, Layout>;

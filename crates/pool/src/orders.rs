@@ -131,9 +131,8 @@ impl Poll for List {
         let mut found = Vec::new();
         for drive in inventory.up_drives() {
             let place = |piece: PieceId| Place {
-                drive: drive.label().drive,
-                epoch: piece.epoch,
                 serial: piece.serial,
+                ..Place::new(drive.label().id(), piece.epoch)
             };
             found.extend(drive.list(self.0).into_iter().map(|piece| (piece.number, place(piece))));
         }

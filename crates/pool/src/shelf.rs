@@ -157,11 +157,13 @@ pub struct Shelf {
     pub wondering: tokio::sync::Notify,
     inventory: RwLock<Arc<Inventory>>,
     outlooks: Mutex<Outlooks>,
+    pub(crate) clients: crate::objects::Clients,
 }
 
 impl Shelf {
     pub fn new(this: NodeId) -> Self {
-        Self { this, wondering: Default::default(), inventory: RwLock::default(), outlooks: Mutex::default() }
+        let (wondering, inventory, outlooks, clients) = Default::default();
+        Self { this, wondering, inventory, outlooks, clients }
     }
 
     pub fn inventory(&self) -> Arc<Inventory> {
@@ -173,6 +175,7 @@ impl Shelf {
         let mut next = Inventory::clone(&slot);
         change(&mut next);
         next.version = slot.version() + 1;
+        self.clients.follow(&next.map);
         *slot = Arc::new(next);
     }
 

@@ -2,10 +2,10 @@
 //!
 //! Invariant: the reserves are nested, so that the work that frees space always has some.
 
-use crate::Inventory;
+use crate::{Inventory, Rule};
 use std::time::Duration;
 use tokio::time::Instant;
-use varve_cluster::{DriveId, DriveRecord, NodeId, PoolRecord};
+use varve_cluster::{DriveId, DriveRecord, NodeId};
 use varve_io::sabotage::{Fault, broken};
 
 /// With more drives than this, their room is not added up for every caller.
@@ -25,16 +25,17 @@ pub enum Reserve {
     Move,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct Shape {
-    /// Writers start a new segment rather than grow one past this.
-    pub segment_bytes: u64,
-    /// A segment occupies a multiple of this.
-    pub extent_bytes: u64,
-    /// What the pool would hold with no reserve and no other pool on its drives.
-    pub nominal_bytes: u64,
-    /// How many copies a new segment gets.
-    pub width: u32,
+impl Reserve {
+    /// How many eighths of the reserve it leaves alone.
+    pub(crate) fn eighths(self) -> u64 {
+        match self {
+            Self::Write if broken(Fault::NoReserve) => 0,
+            Self::Write => 8,
+            Self::Repair => 7,
+            Self::Delete => 4,
+            Self::Move => 1,
+        }
+    }
 }
 
 impl Inventory {
@@ -48,12 +49,15 @@ impl Inventory {
         })
     }
 
-    pub fn shape(&self, pool: &PoolRecord) -> Shape {
-        self.prospect(pool).shape
+    pub(crate) fn extent_bytes(&self) -> u64 {
+        *self.derived.extent_bytes.get_or_init(|| {
+            let here = self.drives.values().map(|drive| drive.label().extent_bytes);
+            here.chain(self.remotes.values().map(|remote| remote.extent_bytes)).max().unwrap_or(1)
+        })
     }
 
-    pub fn domains_up(&self, pool: &PoolRecord) -> u32 {
-        self.prospect(pool).domains_up
+    pub fn domains_up(&self, rule: &Rule) -> u32 {
+        self.prospect(rule).domains_up
     }
 
     /// It is draining or slow, or its node is about to stop.
@@ -66,19 +70,12 @@ impl Inventory {
     /// One drive's room above `reserve`.
     pub(crate) fn spare_bytes(&self, drive: &DriveRecord, reserve: Reserve) -> u64 {
         let eighth = (drive.size_bytes / 20 / 8).max(self.segment_bytes());
-        let eighths = match reserve {
-            Reserve::Write if broken(Fault::NoReserve) => 0,
-            Reserve::Write => 8,
-            Reserve::Repair => 7,
-            Reserve::Delete => 4,
-            Reserve::Move => 1,
-        };
-        self.free_bytes(drive).saturating_sub(eighths * eighth)
+        self.free_bytes(drive).saturating_sub(reserve.eighths() * eighth)
     }
 
-    pub fn room_bytes(&self, pool: &PoolRecord, reserve: Reserve) -> u64 {
-        let prospect = self.prospect(pool);
-        let add_up = || self.fit_bytes(pool, &prospect.takers, |drive| self.spare_bytes(drive, reserve));
+    pub fn room_bytes(&self, rule: &Rule, reserve: Reserve) -> u64 {
+        let prospect = self.prospect(rule);
+        let add_up = || self.fit_bytes(rule, &prospect.takers, |drive| self.spare_bytes(drive, reserve));
         if self.map.drives.len() <= FEW_DRIVES {
             return add_up();
         }
@@ -92,12 +89,14 @@ impl Inventory {
 
     pub(crate) fn fit_bytes(
         &self,
-        pool: &PoolRecord,
+        rule: &Rule,
         domains: &[Vec<usize>],
         room: impl Fn(&DriveRecord) -> u64,
     ) -> u64 {
         let sum = |domain: &Vec<usize>| domain.iter().map(|at| room(&self.map.drives[*at])).sum();
-        let width = pool.copies.min(domains.len() as u32);
-        varve_placement::fit_bytes(&mut domains.iter().map(sum).collect::<Vec<_>>(), width)
+        let (width, data_shards) =
+            (rule.protection.width.min(domains.len() as u32), rule.protection.data_shards);
+        let piece_bytes = varve_placement::fit_bytes(&mut domains.iter().map(sum).collect::<Vec<_>>(), width);
+        if width < data_shards { 0 } else { piece_bytes * u64::from(data_shards) }
     }
 }

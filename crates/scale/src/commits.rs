@@ -12,7 +12,7 @@ use varve_cluster::{
 };
 use varve_drive::{Drive, Label};
 use varve_io::{LocalFuture, Result, error, mix};
-use varve_pool::{Copies, Pool, Reach, Shelf};
+use varve_pool::{Pool, Reach, Shelf};
 use varve_rpc::Links;
 use varve_sim::{Ending, Machine, Verbosity};
 use varve_store::{
@@ -109,7 +109,7 @@ async fn open(machine: &Machine, records: Records) -> Result<(Store, Rc<dyn Pool
     let pool =
         PoolRecord { id: 1, copies: 3, min: 2, groups: varve_placement::GROUPS, ..PoolRecord::default() };
     let reach = Reach { links: Links::new(None, shelf.clone()), shelf, core: 0 };
-    let pool: Rc<dyn Pool> = Rc::new(Copies::new(reach, pool, STORE));
+    let pool: Rc<dyn Pool> = varve_pool::open(reach, pool, STORE, varve_cluster::Flash::Auto);
     assert_eq!(pool.shape().segment_bytes, 32 << 20);
     let resources = Rc::new(Resources::new(64 << 20, 64 << 20, Tuning::default()));
     let store =

@@ -18,7 +18,7 @@ pub enum Scheme {
 const FEW_GROUPS: u32 = 1 << 16;
 
 pub fn ideal(map: &Map, pool: &PoolRecord, straws: &Straws, number: u64) -> Vec<DriveId> {
-    let ranked = straws.rank(group_of(pool, STORE, number)).map(|at| &map.drives[at]);
+    let ranked = straws.rank(group_of(pool.groups, STORE, number)).map(|at| &map.drives[at]);
     choose(ranked.filter(|drive| drive.wanted()), pool.failure_domain(), pool.copies)
 }
 

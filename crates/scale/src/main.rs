@@ -82,20 +82,19 @@ fn speed() {
             (0..calls).for_each(call);
             format!("{:.1} µs", began.elapsed().as_secs_f64() * 1e6 / calls as f64)
         };
-        let place = |number| inventory.place(pool, store, number).expect("all drives work");
+        let tiers = inventory.tiers(pool, varve_cluster::Flash::Auto);
+        let place = |number| inventory.place(&tiers.log, store, number).expect("all drives work");
         let first = micros(1, &|_| drop(black_box(place(0))));
-        let places =
-            |number| place(number).iter().map(|id| Place { drive: id.0, epoch: 1, serial: 0 }).collect();
-        let layouts: Vec<_> =
-            (0..100_000).map(|number| Layout { epoch: 1, number, places: places(number) }).collect();
+        let places = |number| place(number).iter().map(|id| Place::new(*id, 1)).collect();
+        let layouts: Vec<_> = (0..100_000).map(|number| Layout::new(1, number, places(number))).collect();
         let assess =
-            |number| drop(black_box(inventory.assess(pool, store, &layouts[number as usize], 1, &[])));
+            |number| drop(black_box(inventory.assess(&tiers, store, &layouts[number as usize], 1, &[])));
         println!(
             "| {} | {} | {} | {} | {first} |",
             cluster.name(),
             micros(100_000, &|number| drop(black_box(place(number)))),
             micros(100_000, &assess),
-            micros(100_000, &|_| _ = black_box(inventory.room_bytes(pool, Reserve::Write))),
+            micros(100_000, &|_| _ = black_box(inventory.room_bytes(&tiers.log, Reserve::Write))),
         );
     }
 }

@@ -15,8 +15,8 @@ const NEWS_PARTS: u64 = 500;
 const SEGMENT_BYTES: u64 = 32 << 20;
 
 pub fn layout(number: u64, drives: &[DriveId]) -> Layout {
-    let places = drives.iter().map(|drive| Place { drive: drive.0, epoch: 1, serial: 0 }).collect();
-    Layout { epoch: 1, number, places }
+    let places = drives.iter().map(|drive| Place::new(*drive, 1)).collect();
+    Layout::new(1, number, places)
 }
 
 /// What a node knows of a cluster whose drives work unless they are out.
@@ -50,7 +50,15 @@ impl View {
 
     pub fn plan(&self, layout: &Layout) -> Option<Plan> {
         let inventory = self.inventory();
-        inventory.assess(&inventory.map.pools[0], STORE, layout, SEGMENT_BYTES, &[]).plan
+        inventory
+            .assess(
+                &inventory.tiers(&inventory.map.pools[0], varve_cluster::Flash::Auto),
+                STORE,
+                layout,
+                SEGMENT_BYTES,
+                &[],
+            )
+            .plan
     }
 
     fn change_free_bytes(&mut self, id: DriveId, change: impl FnOnce(u64) -> u64) {

@@ -28,6 +28,18 @@ pub struct Config {
     pub fills: bool,
     /// Faults may strike more drives than the pool can bear.
     pub beyond_budget: bool,
+    /// `None` for a pool that only ever keeps copies on one class of drive.
+    pub tiering: Option<Tiering>,
+}
+
+/// Whatever form the pool is given, it survives `copies - 1` failures.
+#[derive(Clone, Copy, Debug)]
+pub struct Tiering {
+    pub data_shards: usize,
+    /// How many of the first drives are flash in front of the others. With none, all are flash.
+    pub flashes: usize,
+    pub cold: bool,
+    pub ceph: bool,
 }
 
 impl Config {
@@ -55,6 +67,31 @@ impl Config {
             drive_changes: dice.one_of(&[0, 0, 5, 15]),
             fills: drives <= 2 * copies && dice.percent(20),
             beyond_budget: dice.percent(15),
+            tiering: None,
+        }
+    }
+
+    /// A run with erasure codes, flash in front of disks, a cold tier, or Ceph.
+    pub fn tiered(seed: u64) -> Self {
+        let (plain, dice) = (Self::from_seed(seed), Dice::new(seed, 30));
+        if dice.percent(10) {
+            // Only the notes are on the drives, in the pool `default`.
+            let tiering = Some(Tiering { data_shards: 1, flashes: 0, cold: false, ceph: true });
+            return Self { drives: 3, copies: 3, default_pool: false, fills: false, tiering, ..plain };
+        }
+        let (copies, data_shards) = (dice.one_of(&[2, 2, 3]), dice.one_of(&[1, 2, 2, 3]));
+        let flashes = if dice.percent(40) { dice.one_of(&[1, copies, copies]) } else { 0 };
+        let drives = (flashes + data_shards + copies - 1 + dice.below(2)).max(copies + 1);
+        let tiering = Some(Tiering { data_shards, flashes, cold: dice.percent(35), ceph: false });
+        let fills = drives <= 4 && dice.percent(20);
+        Self {
+            drives,
+            copies,
+            default_pool: false,
+            fills,
+            episodes: plain.episodes * 2 / 3,
+            tiering,
+            ..plain
         }
     }
 

@@ -14,7 +14,7 @@ const USAGE: &str = "\
 Usage: varve-sim [--kind KIND] [--seeds COUNT] [--from FIRST] [--threads COUNT]
        varve-sim [--kind KIND] --seed SEED [--requests | --io] [--log]
 
-  --kind      machine or cluster (one and then the other)
+  --kind      machine, tiered or cluster (each in turn)
   --seeds     how many seeds of each kind to run (100)
   --from      the first of them (0)
   --threads   how many to run at once (one for each core)
@@ -31,8 +31,9 @@ struct Kind {
     run: fn(u64, Verbosity) -> Outcome,
 }
 
-const KINDS: [Kind; 2] = [
+const KINDS: [Kind; 3] = [
     Kind { name: "machine", run: |seed, verbosity| simulate(Config::from_seed(seed), verbosity) },
+    Kind { name: "tiered", run: |seed, verbosity| simulate(Config::tiered(seed), verbosity) },
     Kind { name: "cluster", run: simulate_cluster },
 ];
 
@@ -64,7 +65,7 @@ fn parse(mut words: impl Iterator<Item = String>) -> Result<Options, String> {
             "--kind" => {
                 let name = words.next().unwrap_or_default();
                 let kind = KINDS.into_iter().find(|kind| kind.name == name);
-                options.kinds = vec![kind.ok_or("--kind needs `machine` or `cluster`")?];
+                options.kinds = vec![kind.ok_or("--kind needs `machine`, `tiered` or `cluster`")?];
             }
             "--seeds" => options.seeds = number()?,
             "--from" => options.from = number()?,

@@ -11,7 +11,7 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until, timeout};
 use varve_io::{Result, SECTOR_BYTES, fail};
-use varve_pool::Reserve;
+use varve_pool::{Reserve, Tier};
 
 const QUEUE_BYTES: u64 = 8 << 20;
 /// Only merges that keep failing let this many runs pile up.
@@ -93,7 +93,7 @@ impl Owner {
         {
             return Err(Obstacle::Size);
         }
-        let room_bytes = self.pool().room_bytes(transaction.reserve());
+        let room_bytes = self.pool().room_bytes(Tier::Log, transaction.reserve());
         let left = room_bytes.checked_sub(queued_bytes + bytes).ok_or(Obstacle::Space)?;
         if transaction.reserve() == Reserve::Write {
             let (now, segment_bytes) = (Instant::now(), self.shape.get().segment_bytes);

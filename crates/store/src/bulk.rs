@@ -4,7 +4,7 @@
 //! located fails its check, and the caller then asks the owner for the data.
 
 use crate::catalog::Moment;
-use crate::cell::{self, BATCH_CELLS};
+use crate::cell::{self, CELL_BYTES};
 use crate::grant::{Grant, Placed};
 use crate::key::{Address, BLOCK_BYTES, Key};
 use crate::media::{Media, Wanted};
@@ -22,6 +22,8 @@ pub const NEAR_BLOCKS: u64 = 16;
 pub enum Found {
     Data(Payload),
     Located(Located),
+    /// Only the owner can read them, and they are too many for this reply.
+    Withheld,
 }
 
 /// Where some blocks lay at one moment.
@@ -57,7 +59,15 @@ impl Store {
             Part::Zeros(_) => true,
             Part::Cells(layout, _) => media.pool.is_near(layout),
         };
-        if blocks <= NEAR_BLOCKS && parts.iter().all(is_near) {
+        // Only the owner has the cache, and reaches Ceph and the cold tier.
+        let any = |is: &dyn Fn(&Layout) -> bool| {
+            parts.iter().any(|part| matches!(part, Part::Cells(layout, _) if is(layout)))
+        };
+        let is_cached = || self.0.hot().enabled.get() && any(&|layout| media.pool.is_slow(layout));
+        if any(&Layout::is_outside) && blocks > NEAR_BLOCKS {
+            return Ok(Found::Withheld);
+        }
+        if blocks <= NEAR_BLOCKS && (parts.iter().all(is_near) || any(&Layout::is_outside) || is_cached()) {
             return gather(media, &parts).await.map(Found::Data).map_err(|error| self.explain(error));
         }
         let mut layouts = Vec::<Layout>::new();
@@ -80,7 +90,10 @@ impl Store {
     pub async fn examine(&self, Suspicion { segment, place, cells }: Suspicion) {
         let (view, media) = (self.0.view(), &self.0.media);
         if let Some(layout) = view.layout(segment).filter(|layout| layout.places.contains(&place)) {
-            media.read_from(layout, place, media.salt, &cells).await;
+            match layout.code() {
+                Some(_) => media.read(layout, media.salt, &cells).await,
+                None => media.read_from(layout, place, media.salt, &cells).await,
+            };
         }
     }
 }
@@ -117,9 +130,9 @@ impl Packer {
         Self { grant, length_bytes: 0 }
     }
 
-    /// The most blocks that one append should take, in a pool whose segments have this size.
-    pub fn most_blocks(segment_bytes: u64) -> usize {
-        (segment_bytes as usize / 4 / BLOCK_BYTES).min(BATCH_CELLS)
+    /// How many blocks an append must have, if the grant takes only whole stripes.
+    pub fn stripe_blocks(&self) -> Option<usize> {
+        self.grant.layout.code().map(|code| code.stripe_bytes() as usize / CELL_BYTES)
     }
 
     pub fn segment(&self) -> u64 {
@@ -136,10 +149,14 @@ impl Packer {
         pool: &dyn Pool,
         data: &[u8],
     ) -> Option<impl Future<Output = Result<Placed>> + use<>> {
-        let (Grant { layout, salt, limit_bytes }, start_bytes) = (&self.grant, self.length_bytes);
+        let (Grant { layout, salt, limit_bytes, .. }, start_bytes) = (&self.grant, self.length_bytes);
         let (slot, blocks) = (cell::slot_from(start_bytes), (data.len() / BLOCK_BYTES) as u32);
-        let end_bytes = cell::length_to(slot + blocks);
-        if end_bytes > *limit_bytes {
+        let end_bytes = if layout.code().is_some() {
+            cell::offset_of(slot + blocks)
+        } else {
+            cell::length_to(slot + blocks)
+        };
+        if end_bytes > *limit_bytes || self.stripe_blocks().is_some_and(|stripe| stripe != blocks as usize) {
             return None;
         }
         let mut buffer = Buffer::with_capacity((end_bytes - start_bytes) as usize);
@@ -147,7 +164,7 @@ impl Packer {
         for (block, slot) in data.chunks(BLOCK_BYTES).zip(slot..) {
             cell::push(&mut buffer, *salt, Address::new(layout.number, slot), block);
         }
-        buffer.pad_to_sector();
+        buffer.pad_to((end_bytes - start_bytes) as usize);
         self.length_bytes = end_bytes;
         let (append, segment) = (pool.append(layout, start_bytes, buffer.freeze()), layout.number);
         Some(async move { Ok(append.await.map(|()| Placed { segment, slot, blocks })?) })

@@ -1,4 +1,4 @@
-//! The cache of index pages and table chunks that a core's stores share.
+//! A cache that a core's stores share: one of index pages and table chunks, and one of hot blocks.
 //!
 //! Stored pages never change, so nothing here is ever stale. Eviction is by second chance.
 
@@ -21,6 +21,7 @@ type Name = (u64, Address);
 pub enum Item {
     Page(Rc<Page>),
     Chunk(Rc<Chunk>),
+    Block(bytes::Bytes),
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -58,6 +59,10 @@ impl Cache {
         self.contents.borrow().usage
     }
 
+    pub fn contains(&self, name: Name) -> bool {
+        self.contents.borrow().slots.contains_key(&name)
+    }
+
     pub fn get(&self, name: Name) -> Option<Item> {
         let Contents { slots, usage, .. } = &mut *self.contents.borrow_mut();
         let Some(slot) = slots.get_mut(&name) else {
@@ -75,7 +80,7 @@ impl Cache {
             return;
         }
         let bytes = match &item {
-            Item::Page(_) => BLOCK_BYTES + OVERHEAD_BYTES,
+            Item::Page(_) | Item::Block(_) => BLOCK_BYTES + OVERHEAD_BYTES,
             Item::Chunk(chunk) => chunk.memory_bytes() + OVERHEAD_BYTES,
         };
         slots.insert(name, Slot { item, bytes: bytes as u32, used: false });

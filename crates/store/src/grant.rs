@@ -11,6 +11,7 @@ use crate::key::{Address, Key};
 use crate::owner::Owner;
 use crate::requests::RequestId;
 use crate::session::Session;
+use crate::sizing;
 use crate::store::Store;
 use crate::transaction::Transaction;
 use prost::Message;
@@ -34,6 +35,8 @@ pub struct Grant {
     pub(crate) layout: Layout,
     pub(crate) salt: u64,
     pub(crate) limit_bytes: u64,
+    /// Data that goes by the journal instead has to be moved later.
+    pub is_tiered: bool,
 }
 
 /// Consecutive cells of a grant that are durable on every copy.
@@ -84,6 +87,13 @@ impl Owner {
 }
 
 impl Store {
+    /// Whether large writes gain by a grant even on the owner's own core, and whether a stream of
+    /// smaller ones does. They are then not written twice, and spare the flash.
+    pub fn favours_grants(&self) -> (bool, bool) {
+        let shape = self.0.shape.get();
+        (shape.is_tiered(), shape.split && !shape.form(Tier::Capacity).protection.is_coded())
+    }
+
     /// Fails when room is short. The journal, which admits each write, is then the way.
     pub async fn grant(&self, session: &Session) -> Result<Grant> {
         let owner = &self.0;
@@ -98,14 +108,23 @@ impl Store {
             .map(|(n, _)| *n)
             .collect();
         owner.revoke_grants(|_, number| idle.contains(&number));
-        let (held, limit_bytes) = (owner.grants.0.borrow().len(), owner.shape.get().segment_bytes);
-        if !owner.desk.settled.get() || held >= MOST_GRANTS {
+        let (held, shape) = (owner.grants.0.borrow().len(), owner.shape.get());
+        let limit_bytes = sizing::target_bytes(&shape, Tier::Capacity);
+        // Only the owner holds a connection to Ceph.
+        if !owner.desk.settled.get()
+            || held >= MOST_GRANTS
+            || shape.borrowed
+            || !shape.form(Tier::Capacity).open
+        {
             fail!(Conflict, "{} grants no more segments just now", self.id());
         }
-        if owner.pool().room_bytes(Reserve::Write) < (held as u64 + 2) * limit_bytes {
+        if owner.pool().room_bytes(Tier::Capacity, Reserve::Write) < (held as u64 + 2) * limit_bytes {
             fail!(NoSpace, "the pool has no room for a grant");
         }
-        let made = owner.pool().create(owner.epoch, owner.next_number(), Tier::Capacity).await;
+        let made = owner
+            .pool()
+            .create(owner.epoch, owner.next_number(), Tier::Capacity, sizing::grant_unit_bytes(&shape))
+            .await;
         let layout = made.inspect_err(|_| owner.desk.sweep_wanted.set(true))?;
         let published = pen.publish(owner.pool(), |record| record.grants.push(layout.encode_to_vec())).await;
         published.inspect_err(|_| owner.halt_fenced())?;
@@ -114,7 +133,7 @@ impl Store {
         let held = Held { caller, slots, commits: 0, revoked: false, used: Instant::now() };
         owner.grants.0.borrow_mut().insert(layout.number, held);
         owner.revoke_grants(|caller, _| !owner.sessions.is_live(caller));
-        Ok(Grant { layout, salt: owner.media.salt, limit_bytes })
+        Ok(Grant { layout, salt: owner.media.salt, limit_bytes, is_tiered: shape.is_tiered() })
     }
 
     /// The caller will commit no more of this segment.

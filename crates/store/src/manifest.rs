@@ -166,6 +166,10 @@ pub async fn load(media: &Media, root: &[u8]) -> Result<Checkpoint> {
     let bytes = crate::view::read_blob(media, &root.layout, root.manifest).await?;
     let manifest = Manifest::decode(&bytes[..]).map_err(malformed)?;
 
+    if !manifest.segments.iter().all(|segment| segment.layout.is_known()) {
+        fail!(Invalid, "it has segments in a form that this release does not know; upgrade Varve");
+    }
+
     let section = |StoredSection { blob, start, end, covers }| Section {
         blob,
         start: start.into(),

@@ -4,6 +4,7 @@
 //! gets it rebuilt, and another copy is read.
 
 use crate::cell::{self, CELL_BYTES, Verdict};
+use crate::hot::Hot;
 use crate::key::Address;
 use bytes::Bytes;
 use smallvec::{SmallVec, smallvec};
@@ -13,7 +14,7 @@ use std::rc::Rc;
 use std::time::Duration;
 use tokio::time::Instant;
 use varve_io::{Error, Result, error, mix};
-use varve_pool::{Layout, Place, Pool, PoolError};
+use varve_pool::{Layout, Medium, Place, Pool, PoolError};
 
 /// How long a client waits for drives that may come back, before it gets an error.
 pub const PATIENCE: Duration = Duration::from_secs(30);
@@ -41,7 +42,7 @@ impl From<Miss> for Error {
         match miss {
             Miss::Lost => error!(Damaged, "a block is damaged on every copy"),
             Miss::Unreadable => error!(Damaged, "no copy of a block can be read"),
-            Miss::Down | Miss::Stalled => error!(Unavailable, "a block has no good copy on a working drive"),
+            Miss::Down | Miss::Stalled => error!(Unavailable, "a block has no good copy that can be reached"),
         }
     }
 }
@@ -62,6 +63,8 @@ pub struct Media {
     pub pool: Rc<dyn Pool>,
     /// For data cells, whose addresses are unique in the store.
     pub salt: u64,
+    /// Only an owner caches.
+    pub hot: Option<Hot>,
     /// Places known to be damaged, by segment number.
     bad: RefCell<BTreeMap<u64, Vec<Place>>>,
     marks: Cell<u64>,
@@ -71,7 +74,7 @@ pub struct Media {
 
 impl Media {
     pub fn new(pool: Rc<dyn Pool>, salt: u64) -> Self {
-        Self { pool, salt, bad: RefCell::default(), marks: Cell::new(0), borrowed: false }
+        Self { pool, salt, hot: None, bad: RefCell::default(), marks: Cell::new(0), borrowed: false }
     }
 
     /// For a reader that is not the owner. It neither blames drives nor waits for them.
@@ -88,8 +91,11 @@ impl Media {
         self.bad.borrow().get(&number).cloned().unwrap_or_default()
     }
 
-    /// Returns whether the mark is new.
+    /// Returns whether the mark is new. What others keep has no second copy here, and gets none.
     pub fn mark(&self, number: u64, place: Place) -> bool {
+        if place.drive() == Place::OUTSIDE {
+            return false;
+        }
         let mut bad = self.bad.borrow_mut();
         let places = bad.entry(number).or_default();
         let new = !places.contains(&place);
@@ -137,6 +143,17 @@ impl Media {
     }
 
     async fn read_together(&self, layout: &Layout, salt: u64, wanted: &[Wanted]) -> Cells {
+        let Some(stripes) = layout.stripes else { return self.read_copies(layout, salt, wanted).await };
+        let unit = |wanted: &Wanted| cell::offset_of(wanted.slot) / u64::from(stripes.unit_bytes);
+        let read = async |wanted| match layout.code() {
+            Some(code) => self.read_coded(layout, code, salt, wanted).await,
+            None => self.read_copies(layout, salt, wanted).await,
+        };
+        let reads = wanted.chunk_by(|a, b| unit(a) == unit(b)).map(|wanted| Box::pin(read(wanted)));
+        futures_util::future::join_all(reads).await.into_iter().flatten().collect()
+    }
+
+    async fn read_copies(&self, layout: &Layout, salt: u64, wanted: &[Wanted]) -> Cells {
         let mut cells: Cells = smallvec![Err(Miss::Lost); wanted.len()];
         let mut sources = self.pool.sources(layout, cell::offset_of(wanted[0].slot));
         if let Some(bad) = self.bad.borrow().get(&layout.number) {
@@ -172,6 +189,8 @@ impl Media {
             let at = (wanted.slot - first) as usize * CELL_BYTES;
             match cell::check(bytes.get(at..).unwrap_or_default(), salt, wanted.address) {
                 Verdict::Good => return Ok(bytes.slice(at..at + CELL_BYTES)),
+                // What answers in a bucket's name may not be the bucket, so the block is not given up.
+                Verdict::Bad if layout.medium() == Medium::Cold => return Err(Miss::Unreadable),
                 Verdict::Bad => self.accuse(layout.number, source),
                 Verdict::Lost => {}
             }

@@ -3,6 +3,7 @@
 use crate::admission::Admission;
 use crate::cell::CELL_BYTES;
 use crate::grant::Grants;
+use crate::hot::Hot;
 use crate::index::Layer;
 use crate::journal::{Journal, Position};
 use crate::key::{Address, BLOCK_BYTES, DatasetId};
@@ -92,18 +93,20 @@ impl Owner {
     pub fn new(
         epoch: Epoch,
         lease: Lease,
-        media: Media,
+        mut media: Media,
         recorder: Recorder,
         resources: Rc<Resources>,
         view: View,
     ) -> Self {
+        let opening = resources.next_opening();
+        media.hot = Some(Hot::new(resources.clone(), opening));
         Self {
             epoch,
             lease,
             shape: Cell::new(media.pool.shape()),
             media,
             recorder,
-            opening: resources.next_opening(),
+            opening,
             resources,
             last_number: Cell::default(),
             fresh: RefCell::default(),
@@ -129,6 +132,10 @@ impl Owner {
 
     pub fn pool(&self) -> &dyn Pool {
         &*self.media.pool
+    }
+
+    pub fn hot(&self) -> &Hot {
+        self.media.hot.as_ref().expect("an owner has a cache")
     }
 
     pub fn next_number(&self) -> u64 {

@@ -7,6 +7,8 @@ use tokio::sync::Semaphore;
 
 /// What an entry of a layer costs, with its share of a half-empty tree node.
 const LAYER_ENTRY_BYTES: u64 = 80;
+/// What it costs to know where a block is cached on flash.
+const HOT_ENTRY_BYTES: u64 = 48;
 /// Each step of upkeep holds some megabytes of buffers.
 const STEPS_AT_ONCE: usize = 2;
 
@@ -31,10 +33,18 @@ pub struct Resources {
     /// A store whose manifest has this size takes no more writes. It must stay one blob, which a
     /// segment has slots for up to 240 MiB.
     pub manifest_bytes: u32,
+    /// The wall clock. It decides only when data changes tiers, so a wrong one harms nothing.
+    pub unix_seconds: Box<dyn Fn() -> u64>,
     pub(crate) tuning: Tuning,
     pub(crate) cache: Cache,
+    /// Hot blocks of slow tiers.
+    pub(crate) blocks: Cache,
     pub(crate) steps: Arc<Semaphore>,
+    /// Moves to and from the cold tier wait apart, as they may take long.
+    pub(crate) errands: Semaphore,
     pub(crate) stores: Cell<u64>,
+    /// Those that cache on flash.
+    pub(crate) hot_stores: Cell<u64>,
     openings: Cell<u64>,
     layer_bytes: u64,
 }
@@ -44,10 +54,14 @@ impl Resources {
         let (cache, steps) = (Cache::new(cache_bytes), Arc::new(Semaphore::new(STEPS_AT_ONCE)));
         Self {
             manifest_bytes: 128 << 20,
+            unix_seconds: Box::new(|| 0),
+            blocks: Cache::new(layer_bytes / 2),
+            errands: Semaphore::new(1),
             tuning,
             cache,
             steps,
             stores: Cell::new(0),
+            hot_stores: Cell::new(0),
             openings: Cell::new(0),
             layer_bytes,
         }
@@ -59,6 +73,11 @@ impl Resources {
 
     pub(crate) fn next_opening(&self) -> u64 {
         self.openings.replace(self.openings.get() + 1)
+    }
+
+    /// How many blocks a store may cache on flash.
+    pub(crate) fn hot_entries(&self) -> usize {
+        (self.layer_bytes / (2 * HOT_ENTRY_BYTES * self.hot_stores.get().max(1))) as usize
     }
 
     /// A store flushes at this many entries, and holds writes back at twice as many.

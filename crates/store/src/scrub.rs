@@ -1,10 +1,13 @@
 //! Reads every copy of every living cell. Bad copies are marked, and upkeep replaces them.
 
-use crate::cell::CELL_BYTES;
-use crate::media::{Miss, neighbours};
+use crate::cell::{CELL_BYTES, offset_of};
+use crate::media::{Media, Miss, Wanted, neighbours};
 use crate::store::Store;
+use crate::striped::{by_stripe, cell_in};
+use futures_util::future::join_all;
 use tokio::time::Instant;
 use varve_io::{ErrorKind, Result};
+use varve_pool::Layout;
 
 #[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Scrubbed {
@@ -52,11 +55,18 @@ impl Store {
         let Some(segment) = reader.view.tree.segments.get(&number) else { return Ok(()) };
         let (layout, salt) = (&segment.layout, reader.salt_of(segment));
         let mut damaged = media.bad(number);
-        for wanted in neighbours(&reader.living(segment).await?) {
-            let read = |place: &varve_pool::Place| media.read_from(layout, *place, salt, wanted);
-            let copies = futures_util::future::join_all(layout.places.iter().map(read)).await;
-            for (at, cell) in wanted.iter().enumerate() {
-                if copies.iter().all(|copy| copy[at].is_err()) {
+        let living = reader.living(segment).await?;
+        let groups: Vec<_> = match layout.stripes {
+            // Reading a bucket costs money, and it checks itself. One cell shows that an object is there.
+            Some(units) if layout.is_outside() => {
+                by_stripe(units, &living).map(|(_, cells)| &cells[..1]).collect()
+            }
+            Some(code) => by_stripe(code, &living).map(|(_, cells)| cells).collect(),
+            None => neighbours(&living).collect(),
+        };
+        for wanted in groups {
+            for (cell, good) in wanted.iter().zip(read_everywhere(media, layout, salt, wanted).await) {
+                if !good {
                     let again = media.read(layout, salt, &[*cell]).await;
                     scrubbed.lost_blocks += u64::from(matches!(again[0], Err(Miss::Lost | Miss::Unreadable)));
                 }
@@ -70,4 +80,18 @@ impl Store {
         scrubbed.damaged += damaged.len() as u64;
         Ok(())
     }
+}
+
+/// Reads the cells from every place, and says of each whether that gave it.
+async fn read_everywhere(media: &Media, layout: &Layout, salt: u64, wanted: &[Wanted]) -> Vec<bool> {
+    if let Some(code) = layout.code() {
+        let units = media.read_stripe(layout, code, code.locate(offset_of(wanted[0].slot)).0, true).await;
+        return wanted
+            .iter()
+            .map(|cell| units.as_ref().is_ok_and(|units| cell_in(code, units, salt, cell).is_ok()))
+            .collect();
+    }
+    let copies =
+        join_all(layout.places.iter().map(|place| media.read_from(layout, *place, salt, wanted))).await;
+    (0..wanted.len()).map(|at| copies.iter().any(|copy| copy[at].is_ok())).collect()
 }

@@ -89,8 +89,9 @@ impl Birth {
         Self { alive: Slots::default(), home: number, first: 0, moved: Slots::default() }
     }
 
-    pub fn move_to(&mut self, home: u64, first: u32) {
-        (self.home, self.first, self.moved) = (home, first, self.alive.clone());
+    /// `moved` are the slots that were copied. Some may have died since.
+    pub fn move_to(&mut self, home: u64, first: u32, moved: Slots) {
+        (self.home, self.first, self.moved) = (home, first, moved);
     }
 
     /// The slot in `home` of a block that is alive and has moved.
@@ -168,7 +169,7 @@ mod tests {
         for step in [1, 3, 700] {
             let mut birth = Birth::new(5);
             (2..8000).step_by(step).for_each(|slot| assert!(birth.alive.set(slot, true)));
-            birth.move_to(9, 100);
+            birth.move_to(9, 100, birth.alive.clone());
             assert!(birth.alive.set(2, false));
             let birth = Chunk::decode(&Chunk([(5, birth)].into()).encode()).unwrap().0.remove(&5).unwrap();
             let expected: Vec<_> = (2..8000).step_by(step).zip(100..).skip(1).collect();

@@ -40,10 +40,13 @@ impl Store {
         let id = opening.pool.store();
         // Boxed, so that the store's tasks are compiled in this crate and not in each caller's.
         Box::pin(async move {
-            let lease = opening.lease.clone();
+            let (lease, pool) = (opening.lease.clone(), opening.pool.clone());
             let explain = |error: Error| match error.kind {
                 // A later owner may have deleted what this one was reading.
                 ErrorKind::Damaged if !lease.holds() => error!(Unavailable, "this node's lease has run out"),
+                ErrorKind::Unavailable if pool.shape().borrowed => {
+                    pool.trouble().map_or(error, |trouble| error!(Unavailable, "{trouble}"))
+                }
                 _ => error,
             };
             take_over(opening).await.map_err(|error| explain(error).about(format!("{id} cannot open")))
@@ -71,17 +74,24 @@ async fn take_over(Opening { records, pool, lease, core, resources }: Opening) -
     current.record.version += 1;
     current.revision = records.swap(&current.name, current.revision, Some(&current.record)).await?;
     let epoch = Epoch(current.record.epoch);
-    let fenced = pool.fence(epoch).await?;
+    let decode = |encoded: &Vec<u8>| {
+        Layout::decode(&encoded[..]).map_err(|cause| error!(Damaged, "its record is malformed: {cause}"))
+    };
+    let layouts = current
+        .record
+        .journal
+        .iter()
+        .chain(&current.record.grants)
+        .map(decode)
+        .collect::<Result<Vec<_>>>()?;
+    let fenced = pool.fence(epoch, &layouts).await?;
 
-    let media = Media::new(pool, current.record.salt);
+    let (media, generation) = (Media::new(pool, current.record.salt), current.record.generation);
     let checkpoint = manifest::load(&media, &current.record.root).await?;
-    let (mut journal, mut granted) = (BTreeMap::new(), Vec::new());
-    for (at, encoded) in current.record.journal.iter().chain(&current.record.grants).enumerate() {
-        let layout = Layout::decode(&encoded[..])
-            .map_err(|cause| error!(Damaged, "its record is malformed: {cause}"))?;
-        granted.extend((at >= current.record.journal.len()).then_some(layout.number));
-        journal.insert(layout.number, Rc::new(layout));
-    }
+    let granted: Vec<_> =
+        layouts[current.record.journal.len()..].iter().map(|layout| layout.number).collect();
+    let journal: BTreeMap<_, _> =
+        layouts.into_iter().map(|layout| (layout.number, Rc::new(layout))).collect();
     let last_number = journal.keys().copied().fold(checkpoint.last_number, u64::max);
     let view = View {
         tree: Rc::new(checkpoint.tree),
@@ -100,6 +110,7 @@ async fn take_over(Opening { records, pool, lease, core, resources }: Opening) -
     owner.tasks.replace(vec![
         spawn_local(journal::write(owner.clone())).abort_handle(),
         spawn_local(journal::keep_spares(owner.clone())).abort_handle(),
+        spawn_local(crate::hot::keep(owner.clone(), generation)).abort_handle(),
         spawn_local(Upkeep::new(owner.clone(), checkpoint.cut).run()).abort_handle(),
     ]);
     let ready = owner.wait_until(|| owner.desk.settled.get() || !owner.pool().writable());

@@ -66,6 +66,9 @@ pub struct Segment {
     /// Only in a manifest: the places that were known to be damaged.
     #[prost(message, repeated, tag = "6")]
     pub damaged: Vec<Place>,
+    /// When the newest of its blocks was written by a client.
+    #[prost(uint64, tag = "7")]
+    pub written_unix: u64,
 }
 
 impl Segment {

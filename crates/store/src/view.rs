@@ -6,6 +6,7 @@
 use crate::cache::{Cache, Item};
 use crate::catalog::{Catalog, Moment};
 use crate::cell::BATCH_CELLS;
+use crate::hot::{HOT_BLOCKS, Hot};
 use crate::index::{Layer, Page};
 use crate::key::{Address, BLOCK_BYTES, Key};
 use crate::media::{Media, Wanted};
@@ -171,12 +172,17 @@ impl Reader<'_> {
 }
 
 pub async fn gather(media: &Media, parts: &[Part<'_>]) -> Result<Payload> {
+    let blocks = |part: &Part| if let Part::Cells(_, cells) = part { cells.len() } else { 0 };
+    let hot = media
+        .hot
+        .as_ref()
+        .filter(|hot| hot.enabled.get() && parts.iter().map(blocks).sum::<usize>() <= HOT_BLOCKS);
     if let [part] = parts {
-        return fetch(media, part).await;
+        return fetch(media, hot, part).await;
     }
     Box::pin(async {
         let mut payload = Payload::with_capacity(parts.len());
-        let mut fetches = stream::iter(parts).map(|part| fetch(media, part)).buffered(READS_AT_ONCE);
+        let mut fetches = stream::iter(parts).map(|part| fetch(media, hot, part)).buffered(READS_AT_ONCE);
         while let Some(fetched) = fetches.next().await {
             // A few blocks would hold on to a buffer of up to twice their size.
             match fetched? {
@@ -189,9 +195,12 @@ pub async fn gather(media: &Media, parts: &[Part<'_>]) -> Result<Payload> {
     .await
 }
 
-async fn fetch(media: &Media, part: &Part<'_>) -> Result<Payload> {
+async fn fetch(media: &Media, hot: Option<&Hot>, part: &Part<'_>) -> Result<Payload> {
     match part {
-        Part::Cells(layout, wanted) => media.blocks(layout, media.salt, wanted).await,
+        Part::Cells(layout, wanted) => match hot.filter(|_| media.pool.is_slow(layout)) {
+            Some(hot) => Box::pin(hot.read(media, layout, wanted)).await,
+            None => media.blocks(layout, media.salt, wanted).await,
+        },
         Part::Zeros(blocks) => {
             let mut payload = Payload::new();
             zeros(&mut payload, *blocks as usize * BLOCK_BYTES);

@@ -53,6 +53,8 @@ pub struct VolumeInfo {
     pub online: bool,
     /// In a cluster, the name of the node that owns it.
     pub node: Option<String>,
+    /// How it uses the flash of a hybrid pool.
+    pub flash: varve_cluster::Flash,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

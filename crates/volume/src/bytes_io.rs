@@ -190,6 +190,8 @@ pub struct Read {
 pub enum Answer {
     Data(Attached),
     Located(Located),
+    /// Ask again for the data itself.
+    Withheld,
 }
 
 impl Operation for Read {
@@ -210,6 +212,7 @@ impl Operation for Read {
         Ok(match Box::pin(store.find(first, blocks, session.moment)).await? {
             Found::Data(data) => Answer::Data(Attached(data)),
             Found::Located(located) => Answer::Located(located),
+            Found::Withheld => Answer::Withheld,
         })
     }
 }

@@ -140,6 +140,7 @@ async fn volumes_of(
     };
     for volume in &mut volumes {
         volume.pool = map.pool(PoolId(store.pool)).map(|pool| pool.name.clone()).unwrap_or_default();
+        volume.flash = store.flash();
         volume.tenant.clone_from(&store.tenant);
         let node = store.holder.filter(|_| volume.online).and_then(|holder| map.node(NodeId(holder.node)));
         volume.node = node.map(|node| node.name.clone());

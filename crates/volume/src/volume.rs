@@ -103,6 +103,7 @@ impl Volume {
             let read = |session| Read { session, blocks: touched(offset, length), may_locate };
             let blocks = match self.attachment.ask(read).await? {
                 Answer::Data(data) => Ok(data.0),
+                Answer::Withheld => Err(interrupted()),
                 Answer::Located(located) => Box::pin(self.attachment.fetch(located)).await,
             };
             match blocks {
@@ -117,7 +118,9 @@ impl Volume {
         self.check(offset, data.len() as u64, MAX_TRANSFER_BYTES)?;
         let write =
             |session, id, skip, data: Bytes| Write { session, id, offset: offset + skip, data: data.into() };
-        if (offset as usize | data.len()).is_multiple_of(BLOCK_BYTES) && self.attachment.is_bulk(data.len()) {
+        if (offset as usize | data.len()).is_multiple_of(BLOCK_BYTES)
+            && self.attachment.is_bulk(offset, data.len() as u64)
+        {
             let commit = |session, id, skip, placed| Commit { session, id, offset: offset + skip, placed };
             return Box::pin(self.attachment.write_in_bulk(data, commit, write)).await;
         }

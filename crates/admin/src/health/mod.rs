@@ -10,6 +10,7 @@ use varve_node::{DriveReport, DriveState, FailureDomain, PoolReport, Report};
 mod cluster;
 #[cfg(test)]
 mod tests;
+mod tiers;
 
 pub use cluster::voters_line;
 
@@ -56,6 +57,7 @@ pub fn assess(report: &Report) -> Health {
     report.drives.iter().for_each(|drive| found.check_drive(drive));
     for pool in &report.pools {
         found.check_data(pool);
+        found.check_tiers(pool);
         found.check_room(pool);
     }
     found.check_node(report);
@@ -79,7 +81,13 @@ pub(crate) fn works(drive: &DriveReport) -> bool {
 
 /// `keeps 3 copies and survives 2 drive failures`.
 pub fn protection(pool: &PoolReport) -> String {
-    let copies = count(pool.copies, "copy");
+    if let Some(ceph) = &pool.ceph {
+        return format!("lies in the Ceph pool {}, and is as safe as that", ceph.pool);
+    }
+    let copies = match pool.protect.strip_prefix("ec:") {
+        Some(code) => format!("a {code} erasure code"),
+        None => count(pool.copies, "copy"),
+    };
     match pool.failures_survived {
         0 => format!("keeps {copies} and survives no {} failure", pool.failure_domain),
         failures => {
@@ -181,6 +189,7 @@ impl Findings<'_> {
             "Reconnect the drives that are down and run `varve drive add PATH` for each. \
              Do not wipe or remove them: they may hold the only copy."
         };
+        let bring_back = if pool.ceph.is_some() { tiers::MEND_CEPH } else { bring_back };
         // Without a quorum every store is offline, for a reason that has been given.
         for reason in pool.offline.iter().filter(|_| !cluster::is_lost(self.report)) {
             let message = format!("Volumes in pool {name} are offline: {reason}.");
@@ -200,7 +209,7 @@ impl Findings<'_> {
             self.add(Severity::Critical, "data_lost", message, advice);
         }
         if pool.stuck_bytes > 0 {
-            let short = pool.domains_up < pool.copies;
+            let short = tiers::is_short(pool);
             let lack = if short { format!("a working {}", pool.failure_domain) } else { "space".to_owned() };
             let amount = bytes(pool.stuck_bytes);
             let message = format!(
@@ -244,7 +253,9 @@ impl Findings<'_> {
         let name = &pool.name;
         let working = count(pool.domains_up, format!("working {}", pool.failure_domain));
         let more_drives = self.more_domains(pool);
-        if pool.domains_up < pool.min {
+        if !tiers::is_plain(pool) {
+            self.check_tier_drives(pool);
+        } else if pool.domains_up < pool.min {
             let message = format!("Pool {name} takes no writes: it has {working} and needs {}.", pool.min);
             self.add(Severity::Critical, "pool_below_minimum", message, more_drives);
         } else if pool.domains_up < pool.copies {
@@ -262,7 +273,7 @@ impl Findings<'_> {
         if pool.full {
             let message = format!("Pool {name} is full: writes fail, while reads, trims and deletes work.");
             self.add(Severity::Critical, "pool_full", message, make_room);
-        } else if pool.domains_up >= pool.copies
+        } else if !tiers::is_short(pool)
             && pool.available_bytes < pool.nominal_bytes / 100 * NEARLY_FULL_PERCENT
         {
             let message = format!("Pool {name} is nearly full, with {} left.", bytes(pool.available_bytes));

@@ -29,13 +29,7 @@ fn healthy() -> Report {
         nominal_bytes: 4 * GIB,
         stored_bytes: GIB,
         available_bytes: 2 * GIB,
-        full: false,
-        degraded_bytes: 0,
-        stuck_bytes: 0,
-        misplaced_bytes: 0,
-        unreachable_bytes: 0,
-        lost_blocks: 0,
-        offline: Vec::new(),
+        ..PoolReport::default()
     };
     Report {
         cluster_id: "c".into(),
@@ -101,7 +95,7 @@ fn a_healthy_node_has_no_problems() {
 #[test]
 fn each_fault_has_its_own_code() {
     type Change = fn(&mut Report);
-    let cases: [(&str, Change); 20] = [
+    let cases: [(&str, Change); 21] = [
         ("drive_missing", |report| report.drives[0].state = DriveState::Missing),
         ("drive_failed", |report| report.drives[0].state = DriveState::Failed),
         ("drive_stalled", |report| report.drives[0].state = DriveState::Stalled),
@@ -118,6 +112,7 @@ fn each_fault_has_its_own_code() {
         ("data_moving", |report| report.pools[0].misplaced_bytes = 1),
         ("pool_below_minimum", |report| report.pools[0].domains_up = 1),
         ("pool_short_of_drives", |report| report.pools[0].domains_up = 2),
+        ("cold_unreachable", |report| report.pools[0].outside_trouble = Some("it answers 503".into())),
         ("pool_single_copy", |report| report.pools[0].copies = 1),
         ("pool_full", |report| report.pools[0].full = true),
         ("pool_nearly_full", |report| report.pools[0].available_bytes = GIB / 4),

@@ -3,7 +3,7 @@ use crate::error::ApiError;
 use crate::wire;
 use axum::Json;
 use axum::extract::{Path, State};
-use varve_node::{PoolReport, PoolSpec};
+use varve_node::{PoolChange, PoolReport, PoolSpec};
 
 pub async fn list(State(api): Shared) -> Json<wire::Pools> {
     Json(wire::Pools { pools: api.node.report().await.pools })
@@ -14,14 +14,20 @@ pub async fn show(State(api): Shared, Path(name): Path<String>) -> Answer<PoolRe
 }
 
 pub async fn create(State(api): Shared, Json(new): Json<wire::NewPool>) -> Created<PoolReport> {
-    let spec = PoolSpec {
-        name: new.name.clone(),
-        copies: parse_copies(&new.protect)?,
-        min: new.min,
-        failure_domain: new.failure_domain,
-    };
-    api.node.create_pool(spec).await?;
-    created(find(&api, &new.name).await?)
+    let wire::NewPool { name, protect, min, failure_domain, class, ceph, cold, cold_after_seconds } = new;
+    let terms =
+        change_of(wire::EditPool { protect, min, failure_domain, cold, cold_after_seconds, recall: false })?;
+    api.node.create_pool(PoolSpec { name: name.clone(), class, ceph, terms }).await?;
+    created(find(&api, &name).await?)
+}
+
+pub async fn edit(
+    State(api): Shared,
+    Path(name): Path<String>,
+    Json(edit): Json<wire::EditPool>,
+) -> Answer<PoolReport> {
+    api.node.change_pool(&name, change_of(edit)?).await?;
+    Ok(Json(find(&api, &name).await?))
 }
 
 pub async fn delete(State(api): Shared, Path(name): Path<String>) -> Answer<wire::Deleted> {
@@ -36,15 +42,12 @@ async fn find(api: &Api, name: &str) -> Result<PoolReport, ApiError> {
     })
 }
 
-fn parse_copies(protect: &str) -> Result<u32, ApiError> {
-    let unknown =
-        || ApiError::invalid(format!("{protect:?} is not a protection; write copies:N, such as copies:2"));
-    let (scheme, number) = protect.split_once(':').ok_or_else(unknown)?;
-    match scheme.trim().to_ascii_lowercase().as_str() {
-        "copies" => number.trim().parse().map_err(|_| unknown()),
-        "ec" => Err(ApiError::invalid(format!(
-            "erasure codes such as {protect:?} are not supported by this release; use copies:2 or copies:3"
-        ))),
-        _ => Err(unknown()),
+fn change_of(edit: wire::EditPool) -> Result<PoolChange, ApiError> {
+    let wire::EditPool { protect, min, failure_domain, cold, cold_after_seconds, recall } = edit;
+    if recall && cold_after_seconds.is_some() {
+        return Err(ApiError::invalid("give either recall or cold_after_seconds"));
     }
+    let cold_after_seconds = if recall { Some(None) } else { cold_after_seconds.map(Some) };
+    let protection = protect.map(|text| text.parse()).transpose()?;
+    Ok(PoolChange { protection, min, failure_domain, cold, cold_after_seconds })
 }

@@ -23,7 +23,13 @@ pub async fn show(State(api): Shared, Path(name): Path<String>) -> Answer<wire::
 
 pub async fn create(State(api): Shared, Json(new): Json<wire::NewVolume>) -> Created<wire::Volume> {
     let (pool, tenant) = (new.pool.as_deref(), new.tenant.as_deref());
-    created(api.volume(api.node.create_volume(&new.name, new.size_bytes, pool, tenant).await?))
+    created(
+        api.volume(
+            api.node
+                .create_volume_with(&new.name, new.size_bytes, pool, tenant, new.flash.unwrap_or_default())
+                .await?,
+        ),
+    )
 }
 
 pub async fn grow(
@@ -73,6 +79,17 @@ pub async fn relocate(
         }
         _ => return Err(ApiError::invalid("name either a node or a pool to move to")),
     };
+    Ok(Json(api.volume(moved?)))
+}
+
+pub async fn set_flash(
+    State(api): Shared,
+    Path(name): Path<String>,
+    Json(to): Json<wire::SetFlash>,
+) -> Answer<wire::Volume> {
+    let progress = api.moving.begin(&name, format!("volume {name} is already being moved"))?;
+    let moved = api.node.set_flash(&name, to.flash, progress).await;
+    api.moving.end(&name);
     Ok(Json(api.volume(moved?)))
 }
 

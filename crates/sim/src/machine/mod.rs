@@ -3,10 +3,12 @@
 //! Invariant: only the disks outlive a process. A crash drops the process with all its tasks.
 
 mod device;
+mod objects;
 mod platform;
 mod platter;
 
 pub use device::{Ailment, Damage};
+pub use objects::OUTAGE;
 pub use platform::clients;
 
 use crate::trace::{Trace, Verbosity};
@@ -45,6 +47,9 @@ struct Hardware {
     trace: Trace,
     devices: Vec<Device>,
     paths: BTreeMap<PathBuf, DiskId>,
+    /// The others are flash.
+    spinning: Vec<DiskId>,
+    yard: objects::Yard,
     /// How long earlier processes ran, and when this one started.
     clock: (Duration, Option<Instant>),
     /// What its wall clock is off by.
@@ -88,6 +93,8 @@ impl Machine {
             trace,
             devices: Vec::new(),
             paths: BTreeMap::new(),
+            spinning: Vec::new(),
+            yard: objects::Yard::default(),
             clock: (Duration::ZERO, began),
             skew_seconds: 0,
             ios: 0,
@@ -209,6 +216,11 @@ impl Machine {
 
     pub fn is_held(&self, disk: DiskId) -> bool {
         self.device(disk, |device, _, _| device.holder.strong_count() > 0)
+    }
+
+    /// Gives it the class `hdd`. It is no slower for that.
+    pub fn set_spinning(&self, disk: DiskId) {
+        self.hardware().spinning.push(disk);
     }
 
     /// The ailment strikes `percent` of the I/O that it applies to.

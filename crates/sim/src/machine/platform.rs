@@ -136,16 +136,18 @@ impl Platform for Machine {
         Box::pin(async move {
             let disk = machine.at(&spec.path);
             let disk = disk.ok_or_else(|| error!(NotFound, "{}: no such device", spec.path.display()))?;
-            Ok(Opened {
-                disk: machine.open(disk)?,
-                class: DriveClass::Ssd,
-                prepare: Box::new(|_| Box::pin(async { Ok(()) })),
-            })
+            let class =
+                if machine.hardware().spinning.contains(&disk) { DriveClass::Hdd } else { DriveClass::Ssd };
+            Ok(Opened { disk: machine.open(disk)?, class, prepare: Box::new(|_| Box::pin(async { Ok(()) })) })
         })
     }
 
     fn least_drive_bytes(&self) -> u64 {
         LEAST_DRIVE_BYTES
+    }
+
+    fn backends(&self) -> Arc<dyn varve_pool::Backends> {
+        Arc::new(self.clone())
     }
 
     fn random(&self) -> u64 {

@@ -23,6 +23,7 @@ enum Plot {
     Heal,
     ChangeDrives,
     Fill,
+    Reform,
     Stop,
 }
 
@@ -42,6 +43,7 @@ impl Life<'_> {
             (config.drive_changes, Plot::ChangeDrives),
             (if config.fills { 15 } else { 0 }, Plot::Fill),
             (3, Plot::Stop),
+            (if config.tiering.is_some() { 35 } else { 0 }, Plot::Reform),
         ])
     }
 
@@ -54,6 +56,7 @@ impl Life<'_> {
         self.say(&format!("episode: {plot:?}"));
         self.doing.set(match plot {
             Plot::Heal | Plot::ChangeDrives | Plot::Scrub => "crashes in a repair",
+            Plot::Reform => "crashes in a move between tiers",
             _ => "crashes in service",
         });
         let (crash, by_clock) = (dice.percent(self.config.crashes), dice.percent(20));
@@ -103,6 +106,9 @@ impl Life<'_> {
         if let Plot::Fill = plot {
             return self.fill().await;
         }
+        if let Plot::Reform = plot {
+            self.reform().await?;
+        }
         let sessions = self.open_sessions().await?;
         let traffic = self.traffic(&sessions);
         match plot {
@@ -114,6 +120,14 @@ impl Life<'_> {
             Plot::Idle => {
                 traffic.await?;
                 sleep(dice.one_of(&[2, 2, 12, 30]) * Duration::from_secs(1) + dice.millis(0..=600)).await;
+                self.traffic(&sessions).await
+            }
+            Plot::Reform => {
+                traffic.await?;
+                if dice.percent(self.config.crashes) {
+                    self.machine.crash_after(dice.scaled(200 * self.config.drives) as u64);
+                }
+                self.let_age().await?;
                 self.traffic(&sessions).await
             }
             Plot::Scrub => {
@@ -135,7 +149,8 @@ impl Life<'_> {
     async fn fill(&self) -> Check {
         let dice = &self.dice;
         if !self.model.borrow().images.contains_key(BALLAST) {
-            let blocks = self.config.drives * ((8 + self.config.extra_mib) << 8) / self.config.copies;
+            let blocks = self.config.drives * ((8 + self.config.extra_mib) << 8)
+                / self.config.tiering.map_or(self.config.copies, |_| 1);
             let create = Command::Create { grains: blocks * GRAINS_PER_BLOCK };
             self.command(BALLAST.to_owned(), create, async { Ok(()) }).await?;
         }

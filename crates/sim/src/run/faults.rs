@@ -44,7 +44,8 @@ impl World {
     pub(super) fn surely_writable(&self) -> bool {
         let copies = if self.config.default_pool { 3 } else { self.config.copies };
         let tainted = self.harm.borrow().tainted.len();
-        self.within_budget() && (tainted == 0 || tainted + copies - 1 <= self.config.drives)
+        let has_spares = self.config.tiering.is_none() && tainted + copies - 1 <= self.config.drives;
+        self.within_budget() && (tainted == 0 || has_spares) && !self.machine.objects_are_away()
     }
 
     pub(super) fn plug_new_disk(&self) -> PathBuf {
@@ -55,7 +56,11 @@ impl World {
 
     fn new_disk(&self) -> DiskId {
         let mib = 8 + self.dice.within(0..=self.config.extra_mib) as u64;
-        self.machine.new_disk(mib << 20, self.dice.one_of(&[512, 4096]))
+        let disk = self.machine.new_disk(mib << 20, self.dice.one_of(&[512, 4096]));
+        if self.is_spinning(self.machine.plugged().len()) {
+            self.machine.set_spinning(disk);
+        }
+        disk
     }
 
     /// Taints a disk, if the budget has room for it.
@@ -71,6 +76,9 @@ impl World {
 
     pub(super) fn inject_fault(&self) {
         let dice = &self.dice;
+        if self.cause_outage() {
+            return;
+        }
         if dice.percent(15) {
             for _ in 0..dice.scaled(30) {
                 self.state.borrow().plan(dice.one_of(&[Mishap::RequestLost, Mishap::ReplyLost]));

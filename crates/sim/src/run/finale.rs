@@ -96,6 +96,7 @@ impl Life<'_> {
         let stored_bytes: u64 = report.pools.iter().map(|pool| pool.stored_bytes).sum();
         ensure!(report.protected, "an empty node is not protected: {report:?}");
         ensure!(stored_bytes == 0 && report.raw_used_bytes <= most_bytes, "space has leaked: {report:?}");
+        self.check_objects_are_gone().await?;
         self.count("runs that ended empty");
         Ok(())
     }

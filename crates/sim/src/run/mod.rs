@@ -9,6 +9,7 @@ mod faults;
 mod finale;
 mod operator;
 mod start;
+mod tiers;
 mod traffic;
 
 use crate::model::Model;

@@ -31,7 +31,7 @@ impl Life<'_> {
         let (dice, report) = (&self.dice, self.report().await?);
         let Some(drive) = dice.pick(&report.drives) else { return Ok(()) };
         self.harm.borrow_mut().members.clear();
-        let roomy = report.drives.len() < MOST_DRIVES;
+        let roomy = report.drives.len() < MOST_DRIVES.max(self.config.drives + 1);
         let outcome = match dice.below(3) {
             0 if drive.state == DriveState::Draining => {
                 self.say(&format!("cancel the drain of drive {}", drive.id));
@@ -67,7 +67,9 @@ impl Life<'_> {
         while self.within_budget() {
             let report = self.report().await?;
             let Some(reason) = report.pools.iter().flat_map(|pool| &pool.offline).next() else { break };
-            let excused = state_ails(reason) || reason.ends_with("is opening");
+            let excused = state_ails(reason)
+                || reason.contains(crate::machine::OUTAGE)
+                || reason.ends_with("is opening");
             ensure!(excused && began.elapsed() < OPENING_PATIENCE, "a store is offline: {reason}");
             sleep(Duration::from_millis(500)).await;
         }
@@ -98,6 +100,7 @@ impl Life<'_> {
     /// Stops the faults, and gives the node this long to become whole. A full pool may not.
     pub(super) async fn heal(&self, patience: Duration) -> Check<Healing> {
         self.say("the faults stop");
+        self.machine.cut_off_objects(Duration::ZERO);
         self.harm.borrow_mut().members.clear();
         for (path, disk) in std::mem::take(&mut self.harm.borrow_mut().absent) {
             self.machine.plug(&path, disk);

@@ -9,7 +9,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 use varve_cluster::{Memory, Records};
 use varve_io::ErrorKind;
-use varve_node::{DriveSpec, FailureDomain, Node, PoolSpec, Progress, Salvage, Setup};
+use varve_node::{DriveSpec, Node, Progress, Salvage, Setup};
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Stage {
@@ -64,11 +64,7 @@ impl World {
     }
 
     async fn create_pool(&self, node: &Node) -> Check {
-        let (name, copies) = (self.pool().to_owned(), self.config.copies as u32);
-        match node
-            .create_pool(PoolSpec { name, copies, min: None, failure_domain: Some(FailureDomain::Drive) })
-            .await
-        {
+        match node.create_pool(self.pool_spec()).await {
             Err(error) if error.kind != ErrorKind::Conflict => {
                 Err(format!("the pool cannot be made: {error}"))
             }

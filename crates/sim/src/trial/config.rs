@@ -2,6 +2,7 @@
 
 use super::storm::Fault;
 use crate::{Dice, Shape};
+use varve_node::Protection;
 use varve_store::Tuning;
 
 #[derive(Debug)]
@@ -9,6 +10,8 @@ pub struct Config {
     pub nodes: usize,
     pub shape: Shape,
     pub copies: usize,
+    /// The pools have the code 2+1 in place of two copies.
+    pub coded: bool,
     /// The first node holds data as a single machine before it becomes a cluster.
     pub began_alone: bool,
     pub volumes: usize,
@@ -33,6 +36,7 @@ impl Config {
             nodes: dice.weighted(&[(6, 3), (3, 4), (1, 5)]),
             shape: Shape { drives: dice.one_of(&[1, 1, 2]), cores: dice.one_of(&[1, 1, 1, 2]), tuning },
             copies,
+            coded: copies == 2 && Dice::new(seed, 31).percent(50),
             began_alone: copies == 3 && dice.percent(15),
             volumes: dice.within(1..=3),
             blocks: dice.one_of(&[24, 40, 96]),
@@ -42,7 +46,11 @@ impl Config {
         }
     }
 
-    /// The volumes start in the first. Both keep `copies` copies on different hosts.
+    pub fn protection(&self) -> Protection {
+        if self.coded { Protection::code(2, 1) } else { Protection::copies(self.copies as u32) }
+    }
+
+    /// The volumes start in the first. Both have the same protection, over hosts.
     pub fn pools(&self) -> [&'static str; 2] {
         [if self.copies == 3 { "default" } else { "pair" }, "other"]
     }

@@ -78,8 +78,10 @@ impl Trial {
     /// One node dies, in any way, and is back before or after the grace time.
     async fn death(&self) -> Check {
         let (cluster, dice, victim) = (&self.cluster, &self.dice, self.victim());
-        let (witness, outstays) =
-            (self.other_than(&victim), self.members().len() > self.config.copies && dice.percent(40));
+        let (witness, outstays) = (
+            self.other_than(&victim),
+            self.members().len() > self.config.protection().width as usize && dice.percent(40),
+        );
         let seconds = if outstays { SHORT_GRACE_SECONDS } else { LONG_GRACE_SECONDS };
         self.order(Command::Grace { seconds }).await?;
         let absence = async {
@@ -217,7 +219,7 @@ impl Trial {
         self.calm_since.set(None);
         self.stir().await;
         self.cluster.crash(&victim, self.ending());
-        if self.members().len() > self.config.copies {
+        if self.members().len() > self.config.protection().width as usize {
             let in_grace = async || Ok((!self.is_out(victim.id)).then(|| victim.id.to_string()));
             self.until("a dead node is not marked out", in_grace).await?;
         } else {

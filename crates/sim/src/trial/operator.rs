@@ -88,8 +88,7 @@ impl Trial {
         cluster.form(config.nodes).await.map_err(refused)?;
         self.settle().await?;
         for name in config.pools().into_iter().filter(|name| *name != "default") {
-            let (name, copies) = (name.to_owned(), config.copies as u32);
-            let spec = PoolSpec { name, copies, min: None, failure_domain: Some(FailureDomain::Host) };
+            let spec = PoolSpec::new(name, config.protection(), Some(FailureDomain::Host));
             self.any_member().call(async move |node| node.create_pool(spec).await).await.map_err(refused)?;
         }
         for volume in usize::from(config.began_alone)..config.volumes {

@@ -21,6 +21,7 @@ fn cure(fleet: &Fleet, node: u32) {
 }
 
 /// The owner sleeps through a takeover and cannot learn of it. Gives its client, and another node's.
+/// Its callers have two nodes. With more, it would also give up its lease for being out of touch.
 async fn sleeping_owner(fleet: &Fleet) -> Check<(Client, Client)> {
     let old = fleet.client(1).await?;
     old.fill(0..2, 1).await?;
@@ -33,7 +34,7 @@ async fn sleeping_owner(fleet: &Fleet) -> Check<(Client, Client)> {
 #[test]
 fn an_owner_that_wakes_after_a_takeover_cannot_write() {
     guards(Fault::IgnoreFence, |seed| {
-        Fleet::run(seed, 3, 3, async |fleet| {
+        Fleet::run(seed, 2, 2, async |fleet| {
             let (old, new) = sleeping_owner(fleet).await?;
             fleet.node(1).pause(false);
             let acknowledged = old.try_write(0, 2).await;
@@ -45,7 +46,7 @@ fn an_owner_that_wakes_after_a_takeover_cannot_write() {
 #[test]
 fn an_owner_that_wakes_after_a_takeover_answers_no_read() {
     guards(Fault::IgnoreLease, |seed| {
-        Fleet::run(seed, 3, 3, async |fleet| {
+        Fleet::run(seed, 2, 2, async |fleet| {
             let (old, new) = sleeping_owner(fleet).await?;
             new.write(0, 2).await?;
             fleet.node(1).pause(false);

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 use tokio::time::{sleep, timeout};
 use varve_cluster::NodeId;
-use varve_node::{Error, FailureDomain, Node, PoolSpec, Report};
+use varve_node::{Error, FailureDomain, Node, PoolSpec, Protection, Report};
 use varve_sim::{Cluster, Connection, Ending, Host, Shape, Verbosity, ensure};
 use varve_store::Tuning;
 
@@ -38,9 +38,12 @@ impl Fleet {
                 fleet.form(nodes).await.map_err(text)?;
                 fleet.until_whole().await?;
                 let make = async move |node: Node| {
-                    let failure_domain = Some(FailureDomain::Host);
-                    node.create_pool(PoolSpec { name: "own".to_owned(), copies, min: None, failure_domain })
-                        .await?;
+                    node.create_pool(PoolSpec::new(
+                        "own",
+                        Protection::copies(copies),
+                        Some(FailureDomain::Host),
+                    ))
+                    .await?;
                     node.create_volume("v", 1 << 30, Some("own"), None).await
                 };
                 fleet.ask(1, make).await?;

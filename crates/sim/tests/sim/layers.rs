@@ -12,7 +12,7 @@ use varve_drive::{Drive, Label, PieceId};
 use varve_io::sabotage::Fault;
 use varve_io::{Buffer, Result};
 use varve_node::FIRST_NODE;
-use varve_pool::{Copies, Reach, Shelf};
+use varve_pool::{Native, Reach, Shelf};
 use varve_rpc::Links;
 use varve_sim::{Ending, Machine, Verbosity, ensure};
 use varve_store::{Action, Dataset, DatasetId, Key, Moment, Opening, Resources, Store, Transaction, Tuning};
@@ -56,10 +56,11 @@ impl Shared {
         let pool = PoolRecord { id: 1, copies: 2, min: 1, groups: 64, ..PoolRecord::default() };
         Store::open(Opening {
             records: self.records.clone(),
-            pool: Rc::new(Copies::new(
+            pool: Rc::new(Native::new(
                 Reach { shelf: self.shelf.clone(), links: Links::new(None, self.shelf.clone()), core: 0 },
                 pool,
                 StoreId(1),
+                varve_cluster::Flash::Auto,
             )),
             lease,
             core: 0,

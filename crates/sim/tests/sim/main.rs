@@ -3,6 +3,7 @@
 mod cluster_regressions;
 mod cluster_rules;
 mod cluster_scenarios;
+mod conformance;
 mod fleet;
 mod layers;
 mod moving;
@@ -11,4 +12,6 @@ mod rules;
 mod scenarios;
 mod seeds;
 mod site;
+mod stripes;
+mod tiers;
 mod upkeep;

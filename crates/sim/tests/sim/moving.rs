@@ -147,8 +147,7 @@ fn idle_clients_follow_through_a_rename_and_two_moves() {
         let images = prepare(&site)?;
         site.serve(async |served| {
             let (node, reader) = (&served.node, attach(&served.node, "v@b").await?);
-            let own =
-                varve_node::PoolSpec { name: "third".to_owned(), copies: 1, min: None, failure_domain: None };
+            let own = varve_node::PoolSpec::new("third", varve_node::Protection::copies(1), None);
             node.create_pool(own).await.map_err(text)?;
             move_v(node, "default").await?;
             node.clone_snapshot("v", "a", "x").await.map_err(text)?;
@@ -296,7 +295,8 @@ fn the_death_of_either_owner_loses_nothing() {
 #[test]
 fn a_request_that_is_repeated_after_the_move_takes_effect_once() {
     guards(Fault::ForgetRequests, |seed| {
-        Fleet::run(seed, 3, 2, async |fleet| {
+        // The fourth node keeps the third in touch, and so its client connected.
+        Fleet::run(seed, 4, 2, async |fleet| {
             share_store(fleet).await?;
             let (near, far) = (fleet.client(1).await?, fleet.client(3).await?);
             far.write(1, 1).await?;

@@ -7,7 +7,7 @@ use tokio::time::sleep;
 use varve_cluster::PoolRecord;
 use varve_io::sabotage::{self, Fault};
 use varve_io::{ErrorKind, crc32c_salted};
-use varve_pool::Copies;
+use varve_pool::Native;
 use varve_sim::{Ailment, Config, Ending, Verbosity, ensure, simulate};
 use varve_store::{Key, Moment, Packer, RequestId, SessionId};
 
@@ -161,7 +161,12 @@ fn blocks_of_a_revoked_grant_are_not_committed() {
                 (store.catalog().named("v").unwrap().id(), SessionId { caller: 7, attempt: 1 });
             store.begin_session(id, (dataset, Moment::NOW), true, None).await.map_err(text)?;
             let session = store.sessions().get(id).map_err(text)?;
-            let pool = Copies::new(client.reach().clone(), PoolRecord::default(), store.id());
+            let pool = Native::new(
+                client.reach().clone(),
+                PoolRecord::default(),
+                store.id(),
+                varve_cluster::Flash::Auto,
+            );
             let mut packer = Packer::new(store.grant(&session).await.map_err(text)?);
             let placed = packer.append(&pool, &[3; BLOCK]).expect("it fits").await.map_err(text)?;
 

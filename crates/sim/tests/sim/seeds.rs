@@ -6,6 +6,10 @@ fn machine(seed: u64) -> Outcome {
     simulate(Config::from_seed(seed), Verbosity::Quiet)
 }
 
+fn tiered(seed: u64) -> Outcome {
+    simulate(Config::tiered(seed), Verbosity::Quiet)
+}
+
 fn cluster(seed: u64) -> Outcome {
     simulate_cluster(seed, Verbosity::Quiet)
 }
@@ -64,6 +68,25 @@ fn the_first_seeds_pass_and_reach_every_path() {
         "stores found offline",
         "writes cut off",
         "writes that failed",
+    ];
+    let missed: Vec<_> = paths.into_iter().filter(|path| coverage.get(path) == 0).collect();
+    assert_eq!(missed, [""; 0]);
+}
+
+#[test]
+fn the_first_tiered_seeds_pass_and_reach_every_path() {
+    let coverage = run("tiered", 0..80, tiered);
+    let paths = [
+        "changes of flash",
+        "changes of protection",
+        "crashes in a move between tiers",
+        "faults: outage",
+        "hits on flash",
+        "objects made on Ceph",
+        "objects put in the cold tier",
+        "pools filled",
+        "pools with stripes",
+        "reads of objects",
     ];
     let missed: Vec<_> = paths.into_iter().filter(|path| coverage.get(path) == 0).collect();
     assert_eq!(missed, [""; 0]);

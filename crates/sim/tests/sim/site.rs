@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 use varve_cluster::{Memory, Records};
 use varve_io::sabotage::{self, Fault};
-use varve_node::{DriveSpec, Error, FailureDomain, Node, PoolSpec, Progress, Report, Salvage, Setup};
+use varve_node::{
+    DriveSpec, Error, FailureDomain, Node, PoolSpec, Progress, Protection, Report, Salvage, Setup,
+};
 use varve_sim::{Ailment, DiskId, Ending, Machine, Verbosity, Violation, clients, ensure};
 use varve_store::Tuning;
 use varve_volume::Volume;
@@ -60,21 +62,22 @@ pub fn spec(drive: usize) -> DriveSpec {
 impl Site {
     /// Makes the drives and the volume, which is in the default pool if that has as many copies.
     pub fn new(seed: u64, drives: usize, copies: u32) -> Self {
-        let machine = Machine::new(seed, Verbosity::Quiet);
+        let own = PoolSpec::new("own", Protection::copies(copies), Some(FailureDomain::Drive));
+        Self::with(seed, drives, 0, (copies as usize != drives.min(3)).then_some(own))
+    }
+
+    /// The last `disks` drives have the class `hdd`.
+    pub fn with(seed: u64, drives: usize, disks: usize, own: Option<PoolSpec>) -> Self {
+        let (machine, flashes) = (Machine::new(seed, Verbosity::Quiet), drives - disks);
         let disks: Vec<_> = (0..drives).map(|_| machine.new_disk(8 << 20, 512)).collect();
         disks.iter().enumerate().for_each(|(drive, disk)| machine.plug(&path(drive), *disk));
+        disks[flashes..].iter().for_each(|disk| machine.set_spinning(*disk));
         let site = Self { machine, state: RefCell::default(), disks };
         let make = async {
             let node = site.start((0..drives).map(spec).collect()).await?;
-            let pool = (copies as usize != drives.min(3)).then_some("own");
-            if let Some(name) = pool.map(str::to_owned) {
-                node.create_pool(PoolSpec {
-                    name,
-                    copies,
-                    min: None,
-                    failure_domain: Some(FailureDomain::Drive),
-                })
-                .await?;
+            let pool = own.is_some().then_some("own");
+            if let Some(own) = own {
+                node.create_pool(own).await?;
             }
             node.create_volume("v", 1 << 30, pool, None).await?;
             node.stop().await;

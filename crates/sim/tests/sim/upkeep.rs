@@ -11,7 +11,7 @@ use varve_cluster::{
 use varve_drive::{Drive, Label, PieceId};
 use varve_io::{ErrorKind, Result};
 use varve_node::FIRST_NODE;
-use varve_pool::{Copies, Reach, Shelf};
+use varve_pool::{Native, Reach, Shelf};
 use varve_rpc::Links;
 use varve_sim::{Damage, DiskId, Ending, Machine, Verbosity, ensure};
 use varve_store::{Action, Dataset, DatasetId, Key, Moment, Opening, Resources, Store, Transaction, Tuning};
@@ -99,7 +99,7 @@ impl Bare {
         resources.manifest_bytes = manifest_bytes;
         let opening = Opening {
             records: self.records.clone(),
-            pool: Rc::new(Copies::new(reach, pool, StoreId(1))),
+            pool: Rc::new(Native::new(reach, pool, StoreId(1), varve_cluster::Flash::Auto)),
             lease: Lease::default(),
             core: 0,
             resources: Rc::new(resources),

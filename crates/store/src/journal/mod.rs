@@ -23,7 +23,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use tokio::sync::{Notify, oneshot};
 use varve_io::Result;
-use varve_pool::Layout;
+use varve_pool::{Layout, Place, Tier};
 
 /// The end of one frame, and the sequence number of the next. Segment zero is before the first.
 #[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
@@ -93,6 +93,11 @@ impl Owner {
         self.journal.seal_wanted.set(true);
         self.journal.wake.notify_one();
         self.wait_until(|| !self.journal.seal_wanted.get()).await
+    }
+
+    /// Whether a segment of the log tier should take more.
+    pub fn can_append(&self, layout: &Layout, length_bytes: u64, bad: &[Place]) -> bool {
+        self.pool().assess(layout, length_bytes, bad).appendable && self.pool().suits(layout, Tier::Log)
     }
 
     fn frame_salts(&self, layout: &Layout) -> frame::Salts {

@@ -96,12 +96,18 @@ impl<'a> Segment<'a> {
     }
 
     fn unreadable(&self) -> varve_io::Error {
+        if self.layout.is_outside() {
+            return error!(Unavailable, "its journal cannot be read from Ceph");
+        }
         let drives: Vec<_> = self.layout.places.iter().map(|place| place.drive().to_string()).collect();
         error!(Unavailable, "part of its journal is on {}, and no copy can be read", drives.join(" and "))
     }
 
     /// `None` after an error. The result is short where the piece ends.
     async fn fetch(&mut self, source: usize, offset_bytes: u64, length_bytes: usize) -> Option<Bytes> {
+        if length_bytes == 0 {
+            return Some(Bytes::new());
+        }
         let Source { place, window } = &mut self.sources[source];
         if offset_bytes < window.0 || offset_bytes + length_bytes as u64 > window.0 + window.1.len() as u64 {
             let read = |length_bytes| self.owner.pool().read(self.layout, *place, offset_bytes, length_bytes);
@@ -128,28 +134,30 @@ impl<'a> Segment<'a> {
         if !read {
             return Err(self.unreadable());
         }
-        if self.was_durable(0).await { Err(damaged(self.layout.number, 0)) } else { Ok(None) }
+        if self.was_durable(0).await? { Err(damaged(self.layout.number, 0)) } else { Ok(None) }
     }
 
     /// Whether a later frame says that the one at `offset_bytes` was acknowledged.
-    async fn was_durable(&mut self, offset_bytes: u64) -> bool {
+    async fn was_durable(&mut self, offset_bytes: u64) -> Result<bool> {
         for source in (0..self.sources.len()).filter(|_| !broken(Fault::DamageIsTornTail)) {
             let (mut at, mut errors) = (offset_bytes, 0);
             while errors < 64 {
                 at += SECTOR_BYTES as u64;
                 match self.fetch(source, at, HEADER_BYTES).await {
+                    // Ceph has no bad sectors to skip.
+                    None if self.layout.is_outside() => return Err(self.unreadable()),
                     None => errors += 1,
                     Some(bytes) if bytes.is_empty() => break,
                     Some(bytes) => {
                         let later = Header::parse(self.salts, at, &bytes);
                         if later.is_some_and(|later| u64::from(later.durable_bytes.get()) > offset_bytes) {
-                            return true;
+                            return Ok(true);
                         }
                     }
                 }
             }
         }
-        false
+        Ok(false)
     }
 
     /// Adds to `finding` what one copy has. Returns whether that is the whole frame, or `None`
@@ -200,7 +208,7 @@ impl<'a> Segment<'a> {
                 if !finding.read {
                     return Err(self.unreadable());
                 }
-                if sealed_bytes.is_none() && !self.was_durable(at.offset_bytes).await {
+                if sealed_bytes.is_none() && !self.was_durable(at.offset_bytes).await? {
                     break;
                 }
             }

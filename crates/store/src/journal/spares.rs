@@ -25,7 +25,7 @@ pub async fn keep_spares(owner: Rc<Owner>) {
         }
         // The pen also keeps the sweep away from segments that are not on record yet.
         let mut pen = owner.recorder.take().await;
-        let create = |_| owner.pool().create(owner.epoch, owner.next_number(), Tier::Log);
+        let create = |_| owner.pool().create(owner.epoch, owner.next_number(), Tier::Log, 0);
         let wanted = if owner.pool().writable() { MOST_SPARES - spares } else { 0 };
         let mut made = Vec::new();
         for outcome in futures_util::future::join_all((0..wanted).map(create)).await {

@@ -195,7 +195,7 @@ impl Writer {
         let journal = &self.owner.journal;
         let mut found_fit = false;
         journal.spares.borrow_mut().retain(|spare| {
-            let fit = (found_fit && !all) || self.owner.pool().assess(spare, 0, &[]).appendable;
+            let fit = (found_fit && !all) || self.owner.can_append(spare, 0, &[]);
             if !fit {
                 journal.used.borrow_mut().insert(spare.number, Use { length_bytes: 0, sealed: true });
             }

@@ -93,7 +93,11 @@ impl Upkeep {
         };
         let mut draft = self.draft();
         for (number, used) in &used {
+            let grew = draft.segments.get(number).is_none_or(|known| known.length_bytes < used.length_bytes);
             draft.extend_segment(&view.journal[number], Role::Birth, used.length_bytes);
+            if grew {
+                draft.segment_mut(*number).written_unix = (owner.resources.unix_seconds)();
+            }
         }
 
         let mut merge = Merge::new(
@@ -158,7 +162,7 @@ impl Upkeep {
                 .push(old.at(old.places.iter().filter(|place| !kept.contains(place)).copied().collect()));
         }
         if broken(Fault::DeleteBeforePublish) {
-            owner.pool().delete(owner.epoch, condemned.clone()).await;
+            let _ = owner.pool().delete(owner.epoch, condemned.clone()).await;
         }
 
         let encoded = manifest::encode(&draft, &self.cut, &owner);

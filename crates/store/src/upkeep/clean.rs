@@ -1,201 +1,90 @@
-//! The cleaner: copies what is alive out of mostly dead segments. It never touches the index.
+//! The mover: copies what is alive out of some segments into a new one. It never touches the index.
+//!
+//! That one step is cleaning, re-encoding, and every move between tiers.
 
 use super::Upkeep;
-use crate::cell::{self, BATCH_CELLS, CELL_BYTES};
+use super::filler::Filler;
 use crate::key::BLOCK_BYTES;
-use crate::media::{Miss, Wanted, neighbours};
 use crate::owner::{Owner, add};
-use crate::table::chunk_of;
+use crate::sizing;
+use crate::table::{Slots, chunk_of};
 use crate::tree::{Role, Segment};
-use crate::view::View;
-use bytes::Bytes;
-use futures_util::{StreamExt, stream};
+use futures_util::StreamExt;
 use std::collections::BTreeMap;
 use std::rc::Rc;
-use varve_io::{Buffer, Result};
-use varve_pool::{Layout, Outcome, Reserve, Tier};
+use varve_io::Result;
+use varve_pool::Tier;
 
-const READS_AT_ONCE: usize = 4;
-const MOST_VICTIMS: usize = 64;
-
-/// Appends to a segment, with one append under way while the next is prepared.
-pub struct Filler<'a> {
-    owner: &'a Owner,
-    layout: &'a Layout,
-    pub buffer: Buffer,
-    pub length_bytes: u64,
-    under_way: Option<Outcome<'static, ()>>,
+/// Segments to be emptied into one of this tier.
+pub struct Move {
+    pub victims: Vec<u64>,
+    pub to: Tier,
 }
 
-impl<'a> Filler<'a> {
-    pub fn new(owner: &'a Owner, layout: &'a Layout) -> Self {
-        Self {
-            owner,
-            layout,
-            buffer: Buffer::with_capacity(BATCH_CELLS * CELL_BYTES),
-            length_bytes: 0,
-            under_way: None,
-        }
-    }
-
-    pub async fn send(&mut self) -> Result<()> {
-        if let Some(append) = self.under_way.take() {
-            append.await?;
-        }
-        if !self.buffer.is_empty() {
-            let mut full =
-                std::mem::replace(&mut self.buffer, Buffer::with_capacity(BATCH_CELLS * CELL_BYTES));
-            full.pad_to_sector();
-            let offset_bytes = self.length_bytes;
-            self.length_bytes += full.len() as u64;
-            self.under_way = Some(self.owner.pool().append(self.layout, offset_bytes, full.freeze()));
-        }
-        Ok(())
-    }
-
-    /// Adds a cell that was read. One that is wrong on every copy is recorded as lost, but one that
-    /// some drive may still have stops the move.
-    pub async fn add(
-        &mut self,
-        salt: u64,
-        wanted: Wanted,
-        cell: Result<Bytes, Miss>,
-        from: u64,
-    ) -> Result<()> {
-        match cell {
-            Ok(cell) => self.buffer.push(&cell),
-            Err(Miss::Lost) => {
-                cell::push_lost(&mut self.buffer, salt, wanted.address);
-                self.owner.totals.lost_blocks.set(self.owner.totals.lost_blocks.get().max(1));
-            }
-            Err(miss) => {
-                self.owner.desk.skip(from);
-                return Err(miss.into());
-            }
-        }
-        if self.buffer.len() == BATCH_CELLS * CELL_BYTES { self.send().await } else { Ok(()) }
-    }
-
-    pub async fn finish(mut self) -> Result<u64> {
-        self.send().await?;
-        self.send().await?;
-        self.owner.pool().seal(self.owner.epoch, self.layout, self.length_bytes).await;
-        Ok(self.length_bytes)
-    }
+/// A new segment that is durable, and that nothing names yet.
+pub struct Packed {
+    segment: Segment,
+    victims: Vec<u64>,
+    /// By chunk: each birth segment, the slot of its first survivor, and which were copied.
+    births: BTreeMap<u64, Vec<(u64, u32, Slots)>>,
 }
 
-impl Owner {
-    /// Reads many cells of one segment, in order, a few groups ahead.
-    pub fn stream<'a>(
-        &'a self,
-        layout: &'a Layout,
-        salt: u64,
-        wanted: &'a [Wanted],
-    ) -> impl futures_util::Stream<Item = (Wanted, Result<Bytes, Miss>)> + 'a {
-        let read = move |group: &'a [Wanted]| async move {
-            group.iter().copied().zip(self.media.read(layout, salt, group).await)
-        };
-        stream::iter(neighbours(wanted)).map(read).buffered(READS_AT_ONCE).flat_map(stream::iter)
+pub async fn pack(owner: &Owner, Move { victims, to }: Move, number: u64) -> Result<Packed> {
+    let reader = owner.reader();
+    let sources = || victims.iter().filter_map(|number| reader.view.tree.segments.get(number));
+    let unit_bytes = sizing::unit_bytes(
+        &owner.shape.get(),
+        to,
+        sources().map(|victim| u64::from(victim.live_cells)).sum(),
+    );
+    let mut segment =
+        Segment::new(owner.pool().create(owner.epoch, number, to, unit_bytes).await?, Role::Packed);
+    let (mut filler, mut births) = (Filler::new(owner, &segment.layout), BTreeMap::<u64, Vec<_>>::new());
+    for victim in sources() {
+        let from = victim.layout.number;
+        let living = reader.living(victim).await.inspect_err(|_| owner.desk.skip(from))?;
+        for cells in living.chunk_by(|a, b| a.address.segment() == b.address.segment()) {
+            let (birth, mut slots) = (cells[0].address.segment(), Slots::default());
+            cells.iter().for_each(|cell| _ = slots.set(cell.address.slot(), true));
+            births.entry(chunk_of(birth)).or_default().push((birth, segment.live_cells, slots));
+            segment.births.push(birth);
+            segment.live_cells += cells.len() as u32;
+        }
+        let mut cells = std::pin::pin!(owner.stream(&victim.layout, owner.media.salt, &living));
+        while let Some((wanted, cell)) = cells.next().await {
+            filler.add(owner.media.salt, wanted, cell, from).await?;
+        }
+        segment.written_unix = segment.written_unix.max(victim.written_unix);
     }
+    segment.length_bytes = filler.finish().await?;
+    Ok(Packed { segment, victims, births })
 }
 
 impl Upkeep {
-    /// Segments that upkeep may empty, each with the bytes that this would give back.
-    fn candidates<'a>(&'a self, view: &'a View, meta: bool) -> impl Iterator<Item = (&'a Rc<Segment>, u64)> {
-        let shape = self.owner.shape.get();
-        let free = move |segment: &&Rc<Segment>| {
-            let number = segment.layout.number;
-            let busy = view.journal.contains_key(&number) || self.meta.is_writing(number);
-            (segment.role() == Role::Meta) == meta
-                && segment.live_cells > 0
-                && !busy
-                && !self.owner.desk.skipped.borrow().contains(&number)
-        };
-        view.tree.segments.values().filter(free).map(move |segment| {
-            // Copies on drives that are down give nothing back.
-            let copies = self.survey.copies(segment.layout.number).unwrap_or(shape.width).min(shape.width);
-            (
-                segment,
-                segment.length_bytes.next_multiple_of(shape.extent_bytes) * u64::from(copies)
-                    / u64::from(shape.width.max(1)),
-            )
-        })
+    pub(super) async fn clean(&mut self, order: Move) -> Result<()> {
+        let packed = pack(&self.owner, order, self.owner.next_number()).await?;
+        self.adopt(packed).await
     }
 
-    pub(super) fn garbage_bytes(&self) -> u64 {
-        self.candidates(&self.owner.view(), false)
-            .map(|(segment, bytes)| bytes.saturating_sub(segment.live_bytes()))
-            .sum()
-    }
-
-    /// The emptiest segments that have at least the `dead` share, as many as fill a new one.
-    pub(super) fn victims(&self, dead: f64, meta: bool) -> Option<Vec<u64>> {
-        let (view, shape) = (self.owner.view(), self.owner.shape.get());
-        let share_alive = |(segment, bytes): (&Rc<Segment>, u64)| {
-            (segment.live_bytes() as f64 / bytes as f64, segment.clone(), bytes)
-        };
-        let mut worthy: Vec<_> = self
-            .candidates(&view, meta)
-            .map(share_alive)
-            .filter(|(alive, ..)| *alive <= 1.0 - dead)
-            .collect();
-        worthy.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let room_bytes = self.owner.pool().room_bytes(Reserve::Move);
-        let (mut victims, mut live_bytes, mut freed_bytes) = (vec![], 0, 0);
-        for (_, segment, bytes) in worthy.into_iter().take(MOST_VICTIMS) {
-            let with_it = live_bytes + segment.live_bytes();
-            if with_it > room_bytes || (live_bytes > 0 && with_it > shape.segment_bytes / 2 * 3) {
-                break;
-            }
-            (live_bytes, freed_bytes) = (with_it, freed_bytes + bytes);
-            victims.push(segment.layout.number);
-            if live_bytes >= shape.segment_bytes / 4 * 3
-                && freed_bytes > live_bytes.next_multiple_of(shape.extent_bytes)
-            {
-                break;
-            }
-        }
-        (freed_bytes > live_bytes.next_multiple_of(shape.extent_bytes)).then_some(victims)
-    }
-
-    /// Packs the victims' living blocks into one new segment.
-    pub(super) async fn clean(&mut self, victims: &[u64]) -> Result<()> {
-        let owner = self.owner.clone();
-        let (reader, mut draft) = (owner.reader(), self.draft());
-        let mut packed = Segment::new(
-            owner.pool().create(owner.epoch, owner.next_number(), Tier::Capacity).await?,
-            Role::Packed,
-        );
-        let mut filler = Filler::new(&owner, &packed.layout);
-        let mut firsts = BTreeMap::<u64, Vec<(u64, u32)>>::new();
-        for &number in victims {
-            let victim = &reader.view.tree.segments[&number];
-            let living = reader.living(victim).await.inspect_err(|_| owner.desk.skip(number))?;
-            let mut cells = std::pin::pin!(owner.stream(&victim.layout, owner.media.salt, &living));
-            while let Some((wanted, cell)) = cells.next().await {
-                let birth = wanted.address.segment();
-                if packed.births.last() != Some(&birth) {
-                    packed.births.push(birth);
-                    firsts.entry(chunk_of(birth)).or_default().push((birth, packed.live_cells));
-                }
-                packed.live_cells += 1;
-                filler.add(owner.media.salt, wanted, cell, number).await?;
-            }
-            draft.segment_mut(number).live_cells = 0;
-        }
-        packed.length_bytes = filler.finish().await?;
-        for (number, births) in firsts {
+    /// Makes the new segment the home of those of its blocks that are still alive.
+    pub(super) async fn adopt(&mut self, Packed { mut segment, victims, births }: Packed) -> Result<()> {
+        let (mut draft, home) = (self.draft(), segment.layout.number);
+        let moved_bytes = u64::from(std::mem::take(&mut segment.live_cells)) * BLOCK_BYTES as u64;
+        for (number, births) in births {
             let mut chunk = self.chunk_to_change(number).await?;
-            for (birth, first) in births {
-                chunk.0.get_mut(&birth).expect("its blocks were alive").move_to(packed.layout.number, first);
+            for (birth, first, slots) in births {
+                let Some(birth) = chunk.0.get_mut(&birth) else { continue };
+                assert!(victims.contains(&birth.home), "a block is in one move at a time");
+                draft.segment_mut(birth.home).live_cells -= birth.alive.count();
+                segment.live_cells += birth.alive.count();
+                birth.move_to(home, first, slots);
             }
             self.put_chunk(&mut draft, number, chunk).await?;
         }
-        let (moved_bytes, length_bytes) =
-            (u64::from(packed.live_cells) * BLOCK_BYTES as u64, packed.length_bytes);
-        draft.segments.insert(packed.layout.number, Rc::new(packed));
+        let length_bytes = segment.length_bytes;
+        draft.segments.insert(home, Rc::new(segment));
         self.install(draft, length_bytes, 0).await?;
-        add(&owner.totals.cleaned_bytes, moved_bytes);
+        add(&self.owner.totals.cleaned_bytes, moved_bytes);
         Ok(())
     }
 

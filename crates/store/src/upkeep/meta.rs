@@ -79,7 +79,7 @@ impl MetaWriter {
         }
         if self.open.is_none() {
             let layout =
-                self.owner.pool().create(self.owner.epoch, self.owner.next_number(), Tier::Log).await?;
+                self.owner.pool().create(self.owner.epoch, self.owner.next_number(), Tier::Log, 0).await?;
             self.open = Some(Open { layout, length_bytes: 0, batch: None });
         }
         let open = self.open.as_mut().expect("it has just been made");

@@ -7,12 +7,16 @@
 mod checkpoint;
 mod clean;
 mod detour;
+mod errand;
+mod filler;
 mod liveness;
 mod merge;
 mod meta;
+mod pressure;
 mod repair;
 mod schedule;
 mod sweep;
+mod victims;
 
 pub use schedule::REST_FACTOR;
 
@@ -40,6 +44,10 @@ pub struct Desk {
     /// This epoch has published a root, so the takeover is complete.
     pub settled: Cell<bool>,
     pub sweep_wanted: Cell<bool>,
+    /// Ceph or the cold tier may hold objects that nothing names.
+    litter: Cell<bool>,
+    /// An errand is under way, or what one did is not published and tidied up yet.
+    pub unsettled_cold: Cell<bool>,
     /// The pool's version when the record was last noted on the drives.
     pub noted_version: Cell<Option<u64>>,
     /// The published layouts of segments that have been repaired since.
@@ -90,6 +98,7 @@ pub struct Upkeep {
     /// Merges under way, from the oldest runs to the newest.
     merges: Vec<merge::Merging>,
     detour: detour::Detour,
+    errands: errand::Errands,
     survey: repair::Survey,
     last_serial: u32,
     schedule: Schedule,
@@ -108,6 +117,7 @@ impl Upkeep {
             condemned: VecDeque::new(),
             merges: Vec::new(),
             detour: detour::Detour::default(),
+            errands: errand::Errands::default(),
             survey: repair::Survey::default(),
             last_serial: 0,
             schedule: Schedule::new(),
@@ -141,6 +151,7 @@ impl Upkeep {
                     );
                     self.meta.close();
                     owner.desk.sweep_wanted.set(true);
+                    owner.desk.litter.update(|litter| litter || owner.shape.get().borrowed);
                 }
                 Ok(()) => {}
             }
@@ -163,7 +174,10 @@ impl Upkeep {
             Job::Sweep => self.sweep().await,
             Job::Merge(runs) => self.merge(runs).await,
             Job::Bury => self.bury().await.inspect_err(|error| self.detour.avoid_dropped(error)),
-            Job::Clean(victims) => self.clean(&victims).await,
+            Job::Clean(order) => self.clean(order).await,
+            Job::Shift(clean::Move { victims, to: varve_pool::Tier::Log }) => self.compact(&victims).await,
+            Job::Shift(order) => self.clean(order).await,
+            Job::FinishErrand => self.finish_errand().await,
             Job::Compact(victims) => self.compact(&victims).await,
             Job::Repair(number) | Job::Balance(number) => self.repair(number).await,
         }

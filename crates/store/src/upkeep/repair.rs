@@ -4,13 +4,17 @@
 //! the layout. A piece that is half built is in no layout, so it never counts as a copy.
 
 use super::Upkeep;
-use super::clean::Filler;
+use super::clean::Move;
+use super::filler::Filler;
 use crate::cell::{BATCH_CELLS, CELL_BYTES};
-use crate::owner::add;
+use crate::media::{Miss, Wanted};
+use crate::owner::{Owner, add};
+use crate::striped::by_stripe;
 use futures_util::StreamExt;
 use std::collections::{BTreeMap, VecDeque};
 use tokio::time::Instant;
 use varve_io::{Result, breathe};
+use varve_pool::{Layout, Stripes, Tier};
 
 /// What the last look at all segments found.
 #[derive(Default)]
@@ -27,6 +31,8 @@ pub struct Survey {
     pub seal_wanted: bool,
     /// Some segment needs work that could not be done then.
     pub unfinished: bool,
+    /// Some segment is in the wrong tier or form.
+    pub astray: bool,
     degraded: BTreeMap<u64, u32>,
 }
 
@@ -62,10 +68,18 @@ impl Upkeep {
             view_serial: view.serial,
             ..Survey::default()
         };
-        let assess =
-            |layout: &varve_pool::Layout, bytes| pool.assess(layout, bytes, &owner.media.bad(layout.number));
+        let assess = |layout: &Layout, bytes| pool.assess(layout, bytes, &owner.media.bad(layout.number));
         survey.seal_wanted = view.journal.values().any(|layout| !assess(layout, 0).appendable);
-        if self.meta.open().is_some_and(|(layout, bytes)| !assess(layout, bytes).appendable) {
+        let shape = owner.shape.get().without_cold();
+        survey.seal_wanted |= view
+            .journal
+            .values()
+            .any(|layout| !pool.suits(layout, Tier::Log) && !pool.suits(layout, Tier::Capacity));
+        if self
+            .meta
+            .open()
+            .is_some_and(|(layout, bytes)| !owner.can_append(layout, bytes, &owner.media.bad(layout.number)))
+        {
             self.meta.close();
             self.unpublished.get_or_insert(0);
         }
@@ -75,6 +89,7 @@ impl Upkeep {
         {
             let assessment = assess(&segment.layout, segment.length_bytes);
             survey.degraded.extend((!assessment.protected).then_some((number, assessment.copies)));
+            survey.astray |= owner.bound_for(&shape, segment, 0).is_some() && !segment.layout.is_outside();
             survey.unfinished |= !assessment.appendable;
             match assessment.plan {
                 Some(_) if owner.desk.skipped.borrow().contains(&number) => {}
@@ -111,36 +126,36 @@ impl Upkeep {
             return Ok(());
         }
         let living = reader.living(segment).await.inspect_err(|_| owner.desk.skip(number))?;
-        let mut length_bytes = 0;
-        if !plan.add.is_empty() {
-            self.last_serial += 1;
-            let added = owner.pool().rebuild(old, &plan.add, owner.epoch, self.last_serial).await?;
-            let (salt, mut filler) = (reader.salt_of(segment), Filler::new(&owner, &added));
-            let mut cells = std::pin::pin!(owner.stream(old, salt, &living));
-            while let Some((wanted, cell)) = cells.next().await {
-                // Dead cells and old frame headers become zeros.
-                while crate::cell::offset_of(wanted.slot)
-                    >= filler.length_bytes + (BATCH_CELLS * CELL_BYTES) as u64
-                {
-                    filler.buffer.pad_to(BATCH_CELLS * CELL_BYTES);
-                    filler.send().await?;
+        let added = match plan.add.is_empty() {
+            true => None,
+            false => {
+                self.last_serial += 1;
+                Some(owner.pool().rebuild(old, &plan, owner.epoch, self.last_serial).await?)
+            }
+        };
+        // If nothing is copied, this checks that the pieces which stay can do without the others.
+        let (kept, salt) = (old.at(plan.keep.clone()), reader.salt_of(segment));
+        let from = if added.is_some() { old } else { &kept };
+        let length_bytes = match old.code() {
+            None => copy_cells(&owner, from, added.as_ref(), salt, &living).await?,
+            Some(code) => match copy_stripes(&owner, from, added.as_ref(), code, &living).await? {
+                Some(length_bytes) => length_bytes,
+                None if added.is_none() => return Ok(()),
+                None => {
+                    // A stripe is beyond repair. Its cells that can be read are saved in another segment.
+                    owner.desk.sweep_wanted.set(true);
+                    self.drop_errand();
+                    return self.clean(Move { victims: vec![number], to: Tier::Capacity }).await;
                 }
-                filler.buffer.pad_to(wanted.slot as usize % BATCH_CELLS * CELL_BYTES);
-                filler.add(salt, wanted, cell, number).await?;
-            }
-            length_bytes = filler.finish().await?;
-            add(&owner.totals.rebuilt_bytes, length_bytes * added.places.len() as u64);
+            },
+        };
+        if let Some(added) = added {
+            add(&owner.totals.rebuilt_bytes, added.piece_bytes(length_bytes) * added.places.len() as u64);
             plan.keep.extend(&added.places);
-        } else {
-            // Nothing is copied, so check that the copies which stay can do without the others.
-            let kept = old.at(plan.keep.clone());
-            let mut cells = std::pin::pin!(owner.stream(&kept, reader.salt_of(segment), &living));
-            while cells.next().await.is_some() {}
-            if owner.pool().assess(old, segment.length_bytes, &owner.media.bad(number)).plan.as_ref()
-                != Some(&plan)
-            {
-                return Ok(());
-            }
+        } else if owner.pool().assess(old, segment.length_bytes, &owner.media.bad(number)).plan.as_ref()
+            != Some(&plan)
+        {
+            return Ok(());
         }
         let mut draft = self.draft();
         draft.segment_mut(number).layout = old.at(plan.keep);
@@ -149,4 +164,62 @@ impl Upkeep {
         self.survey.degraded.remove(&number);
         Ok(())
     }
+}
+
+/// Returns the length that it has written.
+async fn copy_cells(
+    owner: &Owner,
+    from: &Layout,
+    to: Option<&Layout>,
+    salt: u64,
+    living: &[Wanted],
+) -> Result<u64> {
+    let mut cells = std::pin::pin!(owner.stream(from, salt, living));
+    let Some(to) = to else {
+        while cells.next().await.is_some() {}
+        return Ok(0);
+    };
+    let mut filler = Filler::new(owner, to);
+    while let Some((wanted, cell)) = cells.next().await {
+        // Dead cells and old frame headers become zeros.
+        while crate::cell::offset_of(wanted.slot) >= filler.length_bytes + (BATCH_CELLS * CELL_BYTES) as u64 {
+            filler.buffer.pad_to(BATCH_CELLS * CELL_BYTES);
+            filler.send().await?;
+        }
+        filler.buffer.pad_to(wanted.slot as usize % BATCH_CELLS * CELL_BYTES);
+        filler.add(salt, wanted, cell, from.number).await?;
+    }
+    filler.finish().await
+}
+
+/// The same for the stripes that have a living cell. `None` if one of them has too few good shards.
+async fn copy_stripes(
+    owner: &Owner,
+    from: &Layout,
+    to: Option<&Layout>,
+    code: Stripes,
+    living: &[Wanted],
+) -> Result<Option<u64>> {
+    let (mut length_bytes, mut under_way) = (0, None);
+    for (stripe, _) in by_stripe(code, living) {
+        let units = match owner.media.read_stripe(from, code, stripe, to.is_none()).await {
+            Ok(units) => units,
+            Err(Miss::Lost | Miss::Unreadable) => return Ok(None),
+            Err(miss) => {
+                owner.desk.skip(from.number);
+                return Err(miss.into());
+            }
+        };
+        let Some(to) = to else { continue };
+        length_bytes = (stripe + 1) * code.stripe_bytes();
+        let append = owner.pool().append(to, stripe * code.stripe_bytes(), units.concat().into());
+        if let Some(earlier) = under_way.replace(append) {
+            earlier.await?;
+        }
+    }
+    if let Some((to, last)) = to.zip(under_way) {
+        last.await?;
+        owner.pool().seal(owner.epoch, to, length_bytes).await;
+    }
+    Ok(Some(length_bytes))
 }

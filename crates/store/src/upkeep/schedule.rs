@@ -5,13 +5,15 @@
 //! to be dead only once a merge meets both versions, so merges are also scheduled by what they
 //! could free. Work that neither space nor safety calls for yields to clients.
 
+use super::clean::Move;
+use super::pressure::Pressure;
 use super::{Upkeep, merge};
 use crate::key::BLOCK_BYTES;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 use tokio::time::Instant;
-use varve_pool::{Outlook, Reserve};
+use varve_pool::{Outlook, Tier};
 
 /// While clients are active, optional work rests this many times as long as it ran.
 pub const REST_FACTOR: u32 = 3;
@@ -22,11 +24,12 @@ const MOST_MOVERS: u32 = 3;
 const LONGEST_REST: Duration = Duration::from_secs(10);
 /// With no write for this long, the store takes a checkpoint and merges what is worth it.
 const QUIET: Duration = Duration::from_secs(2);
-/// With no client for this long, it also cleans segments with `IDLE_DEAD` dead.
+/// With no client for this long, it also cleans what is worth it.
 const IDLE: Duration = Duration::from_secs(30);
-const IDLE_DEAD: f64 = 0.15;
-/// Cleaning a segment with less dead than this is not worth it even in a full pool.
-const LEAST_DEAD: f64 = 0.03;
+/// When no segment was due to change tiers, the next look is this much later.
+const SHIFT_PAUSE: Duration = Duration::from_secs(2);
+/// The cold tier is cleaned only where half is dead, as that means fetching the rest.
+const COLD_DEAD: f64 = 0.5;
 const SWEEP_EVERY: Duration = Duration::from_secs(600);
 /// How long writers wait on the chance that another store frees some space.
 const OTHERS_GRACE: Duration = Duration::from_secs(10);
@@ -44,7 +47,10 @@ pub enum Job {
     Merge(Option<Range<usize>>),
     /// Frees blocks that a merge has dropped.
     Bury,
-    Clean(Vec<u64>),
+    Clean(Move),
+    /// A move that gives data its tier and its form.
+    Shift(Move),
+    FinishErrand,
     Compact(Vec<u64>),
     Repair(u64),
     Balance(u64),
@@ -57,6 +63,8 @@ pub enum Kind {
     Sweep,
     Merge,
     Clean,
+    Shift,
+    Errand,
     Compact,
     Repair,
     Balance,
@@ -70,6 +78,8 @@ impl Job {
             Self::Delete | Self::Sweep => Kind::Sweep,
             Self::Merge(_) | Self::Bury => Kind::Merge,
             Self::Clean(_) => Kind::Clean,
+            Self::Shift(_) => Kind::Shift,
+            Self::FinishErrand => Kind::Errand,
             Self::Compact(_) => Kind::Compact,
             Self::Repair(_) => Kind::Repair,
             Self::Balance(_) => Kind::Balance,
@@ -81,6 +91,8 @@ pub struct Schedule {
     /// For kinds that have failed: how often in a row, and when to try again.
     failures: BTreeMap<Kind, (u32, Instant)>,
     move_after: Instant,
+    shift_after: Instant,
+    errand_after: Instant,
     /// Of the other stores on the same drives.
     others: Outlook,
     activity: (u64, u64),
@@ -100,6 +112,8 @@ impl Schedule {
         Self {
             failures: BTreeMap::new(),
             move_after: now,
+            shift_after: now,
+            errand_after: now,
             others: Outlook::default(),
             activity: (0, 0),
             last_write: now,
@@ -125,7 +139,10 @@ impl Schedule {
         if !succeeded {
             self.failures.insert(kind, (failures + 1, now + Duration::from_millis(20 << failures.min(8))));
         }
-        if matches!(kind, Kind::Repair | Kind::Balance) && succeeded && (self.is_busy() || self.others.busy) {
+        if matches!(kind, Kind::Repair | Kind::Balance | Kind::Shift)
+            && succeeded
+            && (self.is_busy() || self.others.busy)
+        {
             let factor = MOVE_REST_FACTOR * self.others.moving.saturating_add(1).min(MOST_MOVERS);
             self.move_after = now + ((now - began) * factor).min(LONGEST_REST);
         }
@@ -136,14 +153,6 @@ impl Schedule {
         let times = self.failures.values().map(|(_, again)| *again).chain([self.move_after]);
         times.filter(|time| *time > now).map(|time| time - now).fold(tick, Duration::min)
     }
-}
-
-/// How short of room the pool is.
-struct Pressure {
-    /// Segments with this share dead should be cleaned.
-    dead: f64,
-    /// Free and dead space together.
-    slack_bytes: u64,
 }
 
 impl Upkeep {
@@ -165,6 +174,7 @@ impl Upkeep {
         }
         unwritable.set(None);
         owner.shape.set(owner.pool().shape());
+        owner.hot().set_enabled(owner.shape.get().caches);
         if !owner.desk.settled.get() {
             return self.schedule.allows(Kind::Checkpoint).then_some(Job::Settle);
         }
@@ -176,6 +186,7 @@ impl Upkeep {
         self.schedule.others = others;
         let desperate = starved || others.starved;
         self.schedule.starved_since = starved.then(|| self.schedule.starved_since.unwrap_or(now));
+        self.tend_errands(desperate);
         let job = self.duty().or_else(|| self.work(desperate)).or_else(|| self.leftover(desperate));
         let retrying = self.schedule.failures.values().any(|(count, again)| *again > now && *count < 8)
             || self.detour.may_end_soon();
@@ -198,6 +209,9 @@ impl Upkeep {
         let view = owner.view();
         if self.can_delete() {
             return Some(Job::Delete);
+        }
+        if self.errand_has_ended() == Some(true) {
+            return Some(Job::FinishErrand);
         }
         if self.schedule.last_sweep.elapsed() >= SWEEP_EVERY {
             self.schedule.last_sweep = Instant::now();
@@ -240,40 +254,81 @@ impl Upkeep {
         None
     }
 
-    fn pressure(&self, desperate: bool) -> Option<Pressure> {
-        let (shape, room_bytes) = (self.owner.shape.get(), self.owner.pool().room_bytes(Reserve::Write));
-        let least_bytes = 6 * shape.segment_bytes;
-        if !desperate && room_bytes >= least_bytes.max(shape.nominal_bytes / 16) {
+    /// Whether no client has written for a moment, and whether none has come for a while.
+    fn calm(&self) -> (bool, bool) {
+        (self.schedule.last_write.elapsed() >= QUIET, self.schedule.last_client.elapsed() >= IDLE)
+    }
+
+    fn tend_errands(&mut self, desperate: bool) {
+        let shape = self.owner.shape.get();
+        if (shape.borrowed || shape.form(Tier::Cold).open) && self.tend_listing() {
+            self.owner.desk.sweep_wanted.set(true);
+        }
+        if desperate && !self.condemned.is_empty() && self.errand_has_ended() == Some(false) {
+            self.drop_errand();
+        }
+        if self.errand_has_ended().is_none() && self.unpublished.is_none() && self.condemned.is_empty() {
+            self.owner.desk.unsettled_cold.set(false);
+        }
+        let may_begin =
+            self.errand_has_ended().is_none() && self.condemned.is_empty() && self.merges.is_empty();
+        if may_begin
+            && shape.form(Tier::Cold).open
+            && self.schedule.allows(Kind::Errand)
+            && Instant::now() >= self.schedule.errand_after
+        {
+            let (quiet, idle) = self.calm();
+            match self
+                .to_shift(true, quiet, idle)
+                .or_else(|| self.to_clean(Tier::Cold, Tier::Cold, COLD_DEAD))
+            {
+                Some(order) => self.begin_errand(order),
+                None => self.schedule.errand_after = Instant::now() + self.shift_pause(),
+            }
+        }
+    }
+
+    /// A look at every segment takes a large store some time.
+    fn shift_pause(&self) -> Duration {
+        SHIFT_PAUSE + Duration::from_micros(100) * self.owner.view().tree.segments.len() as u32
+    }
+
+    fn shift_due(&mut self) -> Option<Job> {
+        let is_plain = !self.owner.shape.get().is_tiered() && !self.survey.astray;
+        // A merge may be about to show that the data is dead.
+        if is_plain || !self.merges.is_empty() || Instant::now() < self.schedule.shift_after {
             return None;
         }
-        let slack_bytes = room_bytes + self.garbage_bytes();
-        let filled =
-            if desperate { 0.0 } else { room_bytes as f64 / least_bytes.max(slack_bytes / 16) as f64 };
-        (filled < 1.0).then_some(Pressure { dead: LEAST_DEAD + 0.3 * filled, slack_bytes })
+        let (quiet, idle) = self.calm();
+        let order = self.to_shift(false, quiet, idle);
+        if order.is_none() {
+            self.schedule.shift_after = Instant::now() + self.shift_pause();
+        }
+        order.map(Job::Shift)
     }
 
     /// Merging, cleaning and repair take turns, so that none can starve another.
     fn work(&mut self, desperate: bool) -> Option<Job> {
-        let pressure = self.pressure(desperate);
+        let pressures = self.pressures(desperate);
         let rested = Instant::now() >= self.schedule.move_after;
-        let kinds = [Kind::Merge, Kind::Clean, Kind::Compact, Kind::Repair, Kind::Balance];
+        let width = self.owner.shape.get().form(Tier::Log).protection.width;
+        let kinds = [Kind::Merge, Kind::Clean, Kind::Compact, Kind::Repair, Kind::Balance, Kind::Shift];
         for _ in kinds {
             self.schedule.turn = (self.schedule.turn + 1) % kinds.len();
             let job = match kinds[self.schedule.turn] {
                 kind if !self.schedule.allows(kind) => None,
-                Kind::Merge => self.merge_due(pressure.as_ref()),
-                Kind::Clean => {
-                    pressure.as_ref().and_then(|pressure| self.victims(pressure.dead, false)).map(Job::Clean)
-                }
+                Kind::Merge => self.merge_due(pressures.first()),
+                Kind::Clean => pressures.iter().find_map(|pressure| self.relief(pressure)).map(Job::Clean),
                 Kind::Compact if self.owner.view().serial != self.schedule.tidy_serial => {
-                    self.victims(0.6, true).map(Job::Compact)
+                    self.to_compact(0.6).map(Job::Compact)
                 }
-                Kind::Repair if rested || desperate || self.survey.is_dire(self.owner.shape.get().width) => {
+                Kind::Repair if rested || desperate || self.survey.is_dire(width) => {
                     self.survey.urgent.pop_front().map(Job::Repair)
                 }
                 Kind::Balance if rested && self.survey.urgent.is_empty() => {
                     self.survey.misplaced.pop_front().map(Job::Balance)
                 }
+                Kind::Shift if rested && self.survey.urgent.is_empty() => self.shift_due(),
                 _ => None,
             };
             if job.is_some() {
@@ -331,8 +386,8 @@ impl Upkeep {
             return Some(Job::Merge(Some(0..view.tree.runs.len())));
         }
         if idle && view.serial != schedule.tidy_serial && schedule.allows(Kind::Clean) {
-            if let Some(victims) = self.victims(IDLE_DEAD, false) {
-                return Some(Job::Clean(victims));
+            if let Some(order) = self.tidying() {
+                return Some(Job::Clean(order));
             }
             self.schedule.tidy_serial = view.serial;
         }

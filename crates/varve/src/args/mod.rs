@@ -1,6 +1,7 @@
 //! Values as people type them. Each parser returns a message that shows the right form.
 
 pub mod drive;
+pub mod pool;
 pub mod size;
 
 use std::fmt;
@@ -87,6 +88,13 @@ pub fn interval(text: &str) -> Parsed<Duration> {
         unit_seconds.checked_mul(number.parse().ok()?).filter(|&seconds| seconds > 0)
     };
     seconds().map(Duration::from_secs).ok_or("write an interval such as 30m, 12h, 7d or 2w".to_owned())
+}
+
+/// Parses one of the words that the API has for `T`, in any case.
+pub fn choice<T: serde::de::DeserializeOwned>(words: &'static str) -> impl Fn(&str) -> Parsed<T> + Clone {
+    move |text| {
+        serde_json::from_value(text.trim().to_ascii_lowercase().into()).map_err(|_| format!("write {words}"))
+    }
 }
 
 #[cfg(test)]

@@ -7,6 +7,9 @@ use crate::error::Result;
 use crate::output::{self, Output};
 use varve_admin::wire::{self, Volume};
 use varve_admin::words::{bytes, date};
+use varve_node::Flash;
+
+const FLASH_WORDS: &str = "auto, always or never";
 
 #[derive(clap::Subcommand)]
 #[command(after_help = "Examples:\n  varve volume create db 100G\n  varve volume list")]
@@ -27,6 +30,20 @@ pub enum Command {
         /// Who owns it [default: default]
         #[arg(long)]
         tenant: Option<String>,
+        /// In a hybrid pool: pin it to the flash, or keep it off [default: auto]
+        #[arg(long, value_name = "auto|always|never", value_parser = args::choice::<Flash>(FLASH_WORDS))]
+        flash: Option<Flash>,
+    },
+    /// Pin a volume to the flash of a hybrid pool, or keep it off, while it is in use
+    #[command(
+        after_help = "Examples:\n  varve volume set db --flash always\n  varve volume set backups --flash never"
+    )]
+    Set {
+        #[arg(value_parser = args::name)]
+        name: String,
+        /// With `auto`, the flash takes its small writes and its hot blocks
+        #[arg(long, value_name = "auto|always|never", value_parser = args::choice::<Flash>(FLASH_WORDS))]
+        flash: Flash,
     },
     /// List volumes
     #[command(after_help = "Examples:\n  varve volume list\n  varve volume list --json")]
@@ -119,8 +136,8 @@ impl Command {
 
     pub async fn run(self, mut client: Client, output: Output) -> Result<()> {
         match self {
-            Command::Create { name, size, pool, tenant } => {
-                let new = wire::NewVolume { name, size_bytes: size.bytes()?, pool, tenant };
+            Command::Create { name, size, pool, tenant, flash } => {
+                let new = wire::NewVolume { name, size_bytes: size.bytes()?, pool, tenant, flash };
                 let volume: Volume = client.post("/volumes", &new).await?;
                 let (name, size, pool) =
                     (&volume.info.name, bytes(volume.info.size_bytes), &volume.info.pool);
@@ -160,10 +177,7 @@ impl Command {
             }
             Command::Move { name, node, pool } => {
                 let (route, to) = (route(&name) + "/move", wire::Move { node, pool });
-                let progress = |list: wire::Moves| {
-                    let work = list.moves.into_iter().find(|work| work.volume == name)?;
-                    Some((work.done_bytes, work.total_bytes))
-                };
+                let progress = progress_of(&name);
                 let watcher = client.another().await?;
                 let volume: Volume =
                     waiting::with_bar("Moving", watcher, "/moves", progress, client.post(&route, &to))
@@ -173,6 +187,22 @@ impl Command {
                     None => format!("in pool {}", volume.info.pool),
                 };
                 output.show(&volume, [format!("Volume {name} is now {place}.")])
+            }
+            Command::Set { name, flash } => {
+                let (route, to, watcher) =
+                    (route(&name) + "/flash", wire::SetFlash { flash }, client.another().await?);
+                let volume: Volume = waiting::with_bar(
+                    "Moving",
+                    watcher,
+                    "/moves",
+                    progress_of(&name),
+                    client.put(&route, &to),
+                )
+                .await?;
+                output.show(
+                    &volume,
+                    [format!("Volume {name} now has --flash {flash}. Its data follows while it is in use.")],
+                )
             }
             Command::Allow { name, networks, add, remove, none } => {
                 let allow: Vec<_> = networks.iter().map(|network| network.trim().to_owned()).collect();
@@ -189,6 +219,15 @@ impl Command {
                 output.show(&volume, [format!("Volume {name} allows: {}", or_none(&volume.info.allow))])
             }
         }
+    }
+}
+
+fn progress_of(volume: &str) -> impl Fn(wire::Moves) -> Option<(u64, u64)> {
+    move |list| {
+        list.moves
+            .into_iter()
+            .find(|work| work.volume == volume)
+            .map(|work| (work.done_bytes, work.total_bytes))
     }
 }
 
@@ -238,6 +277,7 @@ fn details(Volume { info, uris }: &Volume) -> Vec<String> {
             ("Snapshots", or_none(&snapshots)),
             ("Allows", or_none(&info.allow)),
         ]);
+        fields.extend((info.flash != Flash::Auto).then(|| ("Uses flash", info.flash.to_string())));
         fields.extend(info.node.clone().map(|node| ("Owned by", node)));
         fields.extend(info.origin.clone().map(|origin| ("Cloned from", origin)));
         fields.extend(uris.iter().map(|uri| ("Connect to", uri.clone())));

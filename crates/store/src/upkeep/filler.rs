@@ -1,0 +1,104 @@
+//! Streams cells out of one segment and into another.
+
+use crate::cell::{self, BATCH_CELLS, CELL_BYTES};
+use crate::media::{Miss, Wanted, neighbours};
+use crate::owner::Owner;
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use varve_io::{Buffer, Result};
+use varve_pool::{Layout, Outcome};
+
+const READS_AT_ONCE: usize = 4;
+
+/// Appends to a segment, with one append under way while the next is prepared.
+pub struct Filler<'a> {
+    owner: &'a Owner,
+    layout: &'a Layout,
+    batch_bytes: usize,
+    pub buffer: Buffer,
+    pub length_bytes: u64,
+    under_way: Option<Outcome<'static, ()>>,
+}
+
+impl<'a> Filler<'a> {
+    pub fn new(owner: &'a Owner, layout: &'a Layout) -> Self {
+        let batch_bytes =
+            layout.stripes.map_or(BATCH_CELLS * CELL_BYTES, |stripes| stripes.stripe_bytes() as usize);
+        Self {
+            owner,
+            layout,
+            batch_bytes,
+            buffer: Buffer::with_capacity(batch_bytes),
+            length_bytes: 0,
+            under_way: None,
+        }
+    }
+
+    pub async fn send(&mut self) -> Result<()> {
+        if let Some(append) = self.under_way.take() {
+            append.await?;
+        }
+        if !self.buffer.is_empty() {
+            let mut full = std::mem::replace(&mut self.buffer, Buffer::with_capacity(self.batch_bytes));
+            if self.layout.stripes.is_none() {
+                full.pad_to_sector();
+            }
+            let offset_bytes = self.length_bytes;
+            self.length_bytes += full.len() as u64;
+            self.under_way = Some(self.owner.pool().append(self.layout, offset_bytes, full.freeze()));
+        }
+        Ok(())
+    }
+
+    /// Adds a cell that was read. One that is wrong on every copy is recorded as lost, but one that
+    /// some drive may still have stops the move.
+    pub async fn add(
+        &mut self,
+        salt: u64,
+        wanted: Wanted,
+        cell: Result<Bytes, Miss>,
+        from: u64,
+    ) -> Result<()> {
+        match cell {
+            Ok(cell) => self.buffer.push(&cell),
+            Err(Miss::Lost) => {
+                cell::push_lost(&mut self.buffer, salt, wanted.address);
+                self.owner.totals.lost_blocks.set(self.owner.totals.lost_blocks.get().max(1));
+            }
+            Err(miss) => {
+                self.owner.desk.skip(from);
+                return Err(miss.into());
+            }
+        }
+        if self.buffer.len() == self.batch_bytes { self.send().await } else { Ok(()) }
+    }
+
+    pub async fn finish(mut self) -> Result<u64> {
+        self.send().await?;
+        self.send().await?;
+        self.owner.pool().seal(self.owner.epoch, self.layout, self.length_bytes).await;
+        Ok(self.length_bytes)
+    }
+}
+
+impl Owner {
+    /// Reads many cells of one segment, in order, a few groups ahead.
+    pub fn stream<'a>(
+        &'a self,
+        layout: &'a Layout,
+        salt: u64,
+        wanted: &'a [Wanted],
+    ) -> impl futures_util::Stream<Item = (Wanted, Result<Bytes, Miss>)> + 'a {
+        let read = move |group: &'a [Wanted]| async move {
+            group.iter().copied().zip(self.media.read(layout, salt, group).await)
+        };
+        // A seek or a request to a bucket costs far more than the dead cells between the living.
+        let groups: Vec<_> = match self.pool().is_slow(layout) {
+            true => wanted
+                .chunk_by(|a, b| a.slot as usize / BATCH_CELLS == b.slot as usize / BATCH_CELLS)
+                .collect(),
+            false => neighbours(wanted).collect(),
+        };
+        stream::iter(groups).map(read).buffered(READS_AT_ONCE).flat_map(stream::iter)
+    }
+}

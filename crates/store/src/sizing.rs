@@ -8,6 +8,7 @@ use varve_pool::{Shape, Stripes, Tier};
 const STRIPE_CELLS: u64 = 512;
 /// With more, a unit's checksum would not fit in the padding of its last sector.
 const UNIT_CELLS: u64 = 248;
+const DISK_SEGMENT_BYTES: u64 = 32 << 20;
 const OBJECT_CELLS: u64 = 1024;
 /// Half an extent of each piece is lost to rounding, so pieces should be about this many.
 const PIECE_EXTENTS: u64 = 16;
@@ -20,6 +21,10 @@ pub fn bulk_blocks(segment_bytes: u64) -> usize {
 /// The length that a segment of this tier should reach.
 pub fn target_bytes(shape: &Shape, tier: Tier) -> u64 {
     match u64::from(shape.form(tier).protection.data_shards) {
+        // Segments are sized for the smallest drive, which is flash, but each costs a disk several seeks.
+        1 if shape.split && tier == Tier::Capacity => (shape.form(tier).nominal_bytes / 256)
+            .min(DISK_SEGMENT_BYTES)
+            .clamp(shape.segment_bytes, 4 * shape.segment_bytes),
         1 => shape.segment_bytes,
         shards => {
             (shards * PIECE_EXTENTS * shape.extent_bytes).clamp(shape.segment_bytes, 4 * shape.segment_bytes)

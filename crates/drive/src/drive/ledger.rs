@@ -11,6 +11,8 @@ use varve_io::{SECTOR_BYTES, Span, Spans};
 
 /// A piece doubles as it grows, by at most this many extents, so that few appends wait for the log.
 const GROWTH_EXTENTS: u32 = 32;
+/// An append of this size is taken to start a long piece. On a disk, each growth costs three seeks.
+const STREAM_BYTES: usize = 256 << 10;
 
 struct Release {
     ticket: u64,
@@ -161,12 +163,13 @@ impl Ledger {
             offset_bytes.is_multiple_of(SECTOR_BYTES as u64) && length_bytes.is_multiple_of(SECTOR_BYTES)
         );
         self.admit(StoreId(piece.store), Epoch(piece.epoch))?;
-        self.grow(piece, (offset_bytes + length_bytes as u64).div_ceil(self.label.extent_bytes) as u32)?;
+        let extents = (offset_bytes + length_bytes as u64).div_ceil(self.label.extent_bytes) as u32;
+        self.grow(piece, extents, length_bytes >= STREAM_BYTES)?;
         self.writes.push(piece);
         Ok((self.spans(piece, offset_bytes, length_bytes)?, self.table.pieces[&piece].ticket))
     }
 
-    fn grow(&mut self, piece: PieceId, extents: u32) -> Result<()> {
+    fn grow(&mut self, piece: PieceId, extents: u32, streams: bool) -> Result<()> {
         let held = self.table.pieces.get(&piece).ok_or(DriveError::NoPiece)?;
         let needed = extents.saturating_sub(held.extents());
         if needed == 0 {
@@ -176,7 +179,8 @@ impl Ledger {
             return Err(DriveError::NoSpace);
         }
         self.check_table_room(7, needed as usize * 14)?;
-        let mut wanted = needed.max(held.extents().min(GROWTH_EXTENTS).min(self.free.extents() / 16));
+        let ahead = if streams { GROWTH_EXTENTS } else { held.extents().min(GROWTH_EXTENTS) };
+        let mut wanted = needed.max(ahead.min(self.free.extents() / 16));
         let mut runs = held.runs.to_vec();
         while wanted > 0 {
             let run = self.free.take(runs.last().map(|run| run.end()), wanted).expect("enough are free");

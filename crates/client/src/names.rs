@@ -4,6 +4,7 @@
 //! A reservation is cleared by first changing its stamp, and then asking the store. So any node may
 //! change names, and one that has stalled does no harm.
 
+use crate::route::Backoff;
 use crate::{Client, Operation};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
@@ -13,6 +14,8 @@ use varve_store::Store;
 
 /// How long another node's reservation is left alone, in case it is about to be used.
 const COURTESY: Duration = Duration::from_secs(1);
+/// How long the cluster state may take to elect a new leader.
+const ELECTION: Duration = Duration::from_secs(3);
 
 /// Whether the store has the name. If not, no request that has passed its check can still give it.
 #[derive(Clone, Serialize, Deserialize)]
@@ -53,7 +56,14 @@ impl Reservation {
 impl Client {
     /// The store to ask about `name`.
     pub async fn look_up(&self, name: &str) -> Result<Option<StoreId>> {
-        Ok(self.records().get::<NameRecord>(name).await?.map(|found| StoreId(found.record.store)))
+        let patience = if self.cores().is_clustered() { ELECTION } else { Duration::ZERO };
+        let mut backoff = Backoff::new();
+        loop {
+            match self.records().get::<NameRecord>(name).await {
+                Err(error) if error.kind == ErrorKind::Unavailable => backoff.wait(patience, error).await?,
+                found => return Ok(found?.map(|found| StoreId(found.record.store))),
+            }
+        }
     }
 
     pub async fn reserve_name(&self, name: &str, store: StoreId) -> Result<Reservation> {

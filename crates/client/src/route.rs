@@ -118,7 +118,8 @@ impl Client {
             };
             return self.cores().run(core, run).await;
         }
-        let peer = match known {
+        // The owner may have died, or left the cluster, since this core last called it.
+        let peer = match known.filter(|peer| self.reach().shelf.inventory().reached.contains(&peer.node)) {
             Some(peer) => peer,
             None => self.find_owner(store).await?,
         };

@@ -21,7 +21,7 @@ pub(crate) struct Prospect {
     pub domains_up: u32,
     pub form: Form,
     /// For each reserve, the room that was last found above it, and when.
-    pub rooms: Mutex<[Option<(u64, Instant)>; 4]>,
+    pub rooms: Mutex<[Option<(u64, Instant)>; 5]>,
 }
 
 /// What an inventory has worked out. A copy starts afresh, as it is about to be changed.

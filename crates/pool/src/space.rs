@@ -21,6 +21,8 @@ const SCANT_SEGMENTS: u64 = 256;
 pub enum Reserve {
     Write,
     Repair,
+    /// Trims free nothing that a snapshot holds, so they must leave room to delete that.
+    Trim,
     Delete,
     Move,
 }
@@ -32,7 +34,8 @@ impl Reserve {
             Self::Write if broken(Fault::NoReserve) => 0,
             Self::Write => 8,
             Self::Repair => 7,
-            Self::Delete => 4,
+            Self::Trim => 4,
+            Self::Delete => 2,
             Self::Move => 1,
         }
     }

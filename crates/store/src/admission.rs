@@ -29,8 +29,8 @@ pub struct Admission {
     /// Bytes that may be let in before the pool is asked again.
     credit_bytes: Cell<u64>,
     next_credit: Cell<Option<Instant>>,
-    /// Writes and deletes queue apart, so that a full pool never holds up a delete.
-    lanes: [Mutex<()>; 2],
+    /// Deletes, trims and writes queue apart, so that a full pool never holds up a delete.
+    lanes: [Mutex<()>; 3],
     waiting: Cell<usize>,
     /// How many transactions wait for space.
     pub starved: Cell<usize>,
@@ -88,7 +88,7 @@ impl Owner {
         if self.view().tree.runs.len() >= RUNS {
             return Err(Obstacle::Backlog);
         }
-        if transaction.reserve() != Reserve::Delete
+        if !matches!(transaction.reserve(), Reserve::Trim | Reserve::Delete)
             && self.view().tree.manifest.bytes >= self.resources.manifest_bytes
         {
             return Err(Obstacle::Size);
@@ -113,7 +113,12 @@ impl Owner {
         let admission = &self.admission;
         let (arrived, exhaustions) = (Instant::now(), admission.exhaustions.get());
         let _waiting = Counted::new(&admission.waiting);
-        let _turn = admission.lanes[usize::from(transaction.reserve() != Reserve::Delete)].lock().await;
+        let lane = match transaction.reserve() {
+            Reserve::Delete => 0,
+            Reserve::Trim => 1,
+            _ => 2,
+        };
+        let _turn = admission.lanes[lane].lock().await;
         let mut starved = None;
         loop {
             self.check()?;

@@ -19,6 +19,9 @@ use varve_pool::{Layout, Medium, Place, Pool, PoolError};
 /// How long a client waits for drives that may come back, before it gets an error.
 pub const PATIENCE: Duration = Duration::from_secs(30);
 
+/// More than the frames that can be in flight have.
+const HELD_CELLS: usize = 2048;
+
 /// The cell that should be in a slot.
 #[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Wanted {
@@ -68,13 +71,16 @@ pub struct Media {
     /// Places known to be damaged, by segment number.
     bad: RefCell<BTreeMap<u64, Vec<Place>>>,
     marks: Cell<u64>,
+    /// See [`Self::hold`].
+    held: RefCell<BTreeMap<Address, Bytes>>,
     /// The reader pins nothing, so a bad cell need not be the drive's fault.
     borrowed: bool,
 }
 
 impl Media {
     pub fn new(pool: Rc<dyn Pool>, salt: u64) -> Self {
-        Self { pool, salt, hot: None, bad: RefCell::default(), marks: Cell::new(0), borrowed: false }
+        let (bad, marks, held) = Default::default();
+        Self { pool, salt, hot: None, bad, marks, held, borrowed: false }
     }
 
     /// For a reader that is not the owner. It neither blames drives nor waits for them.
@@ -85,6 +91,20 @@ impl Media {
     /// For frames and pages. An owner that never published may have used the same segment number.
     pub fn segment_salt(&self, layout: &Layout) -> u64 {
         mix(mix(self.salt, u64::from(layout.epoch)), layout.number)
+    }
+
+    /// Keeps a cell of the journal's tail that only one copy has. If that copy failed before the takeover
+    /// had protected it, a write that nobody was told of would destroy the block that it replaces.
+    pub fn hold(&self, address: Address, cell: &[u8]) {
+        let mut held = self.held.borrow_mut();
+        held.insert(address, Bytes::copy_from_slice(cell));
+        if held.len() > HELD_CELLS {
+            held.pop_first();
+        }
+    }
+
+    pub fn release_held(&self) {
+        self.held.take();
     }
 
     pub fn bad(&self, number: u64) -> Vec<Place> {
@@ -137,6 +157,11 @@ impl Media {
         for (cell, wanted) in cells.iter_mut().zip(wanted) {
             if matches!(cell, Err(Miss::Lost | Miss::Unreadable)) {
                 *cell = Box::pin(self.read_together(layout, salt, &[*wanted])).await.remove(0);
+            }
+            if cell.is_err()
+                && let Some(held) = self.held.borrow().get(&wanted.address)
+            {
+                *cell = Ok(held.clone());
             }
         }
         cells

@@ -122,6 +122,12 @@ impl Transaction {
         self
     }
 
+    /// Lets a trim use some of that reserve.
+    pub fn zeroing(mut self) -> Self {
+        self.reserve = Some(Reserve::Trim);
+        self
+    }
+
     /// Lets a write that is part of a trim use a little of the reserve, but none that deletes need.
     pub fn trimming(mut self) -> Self {
         self.reserve = Some(Reserve::Repair);

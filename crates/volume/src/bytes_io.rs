@@ -77,7 +77,7 @@ async fn patch(store: &Store, session: &Session, id: RequestId, offset: u64, byt
     let mut block = store.read(key, 1, session.moment).await?.concat();
     block[(offset % BLOCK) as usize..][..bytes.len()].copy_from_slice(bytes);
     let transaction = match block.iter().all(|byte| *byte == 0) {
-        true => Transaction::default().zero(key, 1).freeing_space(),
+        true => Transaction::default().zero(key, 1).zeroing(),
         false if bytes.iter().all(|byte| *byte == 0) => {
             Transaction::default().write(key, block.into()).trimming()
         }
@@ -148,7 +148,7 @@ impl Operation for Zero {
         if !whole.is_empty() {
             let zero = Transaction::default()
                 .zero(key(&session, whole.start / BLOCK), (whole.end - whole.start) / BLOCK);
-            store.commit(zero.freeing_space().once(id), Some(&session)).await?;
+            store.commit(zero.zeroing().once(id), Some(&session)).await?;
         }
         for part in [head, tail].into_iter().filter(|part| !part.is_empty()) {
             Box::pin(patch(store, &session, id, part.start, &vec![0; (part.end - part.start) as usize]))

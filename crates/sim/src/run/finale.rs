@@ -16,8 +16,9 @@ use varve_node::{DriveSpec, Progress};
 const PATIENCE: Duration = Duration::from_secs(700);
 /// Long enough for an idle store to merge, clean and seal.
 const TIDYING: Duration = Duration::from_secs(33);
-/// On each copy, an empty store keeps a manifest in a metadata segment, and a little journal.
-const EMPTY_STORE_BYTES: u64 = 128 << 10;
+/// On each copy, an empty store keeps a manifest in an open metadata segment, whose piece may have
+/// doubled to 128 KiB, and up to two extents of journal.
+const EMPTY_STORE_BYTES: u64 = (128 + 32) << 10;
 
 impl Life<'_> {
     pub(super) async fn finale(&self) -> Check<Exit> {
@@ -48,6 +49,9 @@ impl Life<'_> {
         }
         if healing.is_err() {
             healing = self.heal(PATIENCE).await?;
+        }
+        if healing.is_err() && self.harm.borrow().ruined {
+            return self.check_all(true).await.map(|()| Exit::Finished);
         }
         healing.map_err(|report| format!("the node does not become whole: {report:?}"))?;
         self.count_upkeep(&before).await?;

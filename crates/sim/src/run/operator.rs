@@ -152,8 +152,20 @@ impl Life<'_> {
         for path in offered {
             let outcome = self.node.add_drive(wiping(path.clone()), Progress::default()).await;
             self.say(&format!("add {}: {outcome:?}", path.display()));
+            // A disk that is wiped beyond the budget may take the last copy of some data with it.
+            let is_wiped = outcome.is_ok_and(|id| report.drives.iter().all(|drive| drive.id != id));
+            if is_wiped && missing > 0 && !self.within_budget() {
+                self.harm.borrow_mut().ruined = true;
+            }
         }
         let report = self.node.report().await;
+        // A forced recovery drains a drive that it was not given, and the pool may be unable to spare it.
+        if count(&report, DriveState::Up) < self.config.copies {
+            for drive in report.drives.iter().filter(|drive| drive.state == DriveState::Draining) {
+                let outcome = self.node.cancel_drain(drive.id).await;
+                self.say(&format!("keep drive {}: {outcome:?}", drive.id));
+            }
+        }
         if count(&report, DriveState::Up) >= self.config.drives {
             for drive in report.drives.iter().filter(|drive| drive.state == DriveState::Missing) {
                 let outcome = self.node.drain_drive(drive.id).await;

@@ -95,8 +95,10 @@ impl Life<'_> {
         };
         let whole_blocks =
             grains.start.is_multiple_of(GRAINS_PER_BLOCK) && grains.end.is_multiple_of(GRAINS_PER_BLOCK);
-        let allowed =
-            self.is_evicted(session, &error) || self.may_refuse(&error, stamp == Stamp::ZERO && whole_blocks);
+        // Trimming what a snapshot holds only makes the index larger.
+        let is_held = self.model.borrow().names().iter().any(|other| other.starts_with(&format!("{name}@")));
+        let frees = stamp == Stamp::ZERO && whole_blocks && !is_held;
+        let allowed = self.is_evicted(session, &error) || self.may_refuse(&error, frees);
         ensure!(allowed, "#{began}, a write of {} to {grains:?} of {name}, fails: {error}", stamp.0);
         self.count(if error.kind == ErrorKind::NoSpace {
             "writes refused for space"

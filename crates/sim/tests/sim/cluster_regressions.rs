@@ -86,3 +86,17 @@ fn a_gateway_that_was_cut_off_cannot_write_late_at_a_new_owner() {
         })
     });
 }
+
+#[test]
+fn a_route_to_an_owner_that_has_died_is_not_followed() {
+    holds(|seed| {
+        Fleet::run(seed, 3, 3, async |fleet| {
+            let client = fleet.client(3).await?;
+            client.write(0, 1).await?;
+            fleet.cut_power(1);
+            sleep(2 * TAKEOVER).await;
+            let attached = tokio::time::timeout(Duration::from_secs(1), fleet.client(3)).await;
+            attached.map_err(|_| "the attach waits for the dead node")??.expect(0..1, 1).await
+        })
+    });
+}

@@ -23,3 +23,18 @@ fn a_failing_drive_that_has_swapped_paths_does_not_stop_the_start() {
         })
     });
 }
+
+#[test]
+fn a_tail_whose_only_copy_fails_in_the_takeover_destroys_no_block() {
+    holds(|seed| {
+        let site = Site::new(seed, 2, 2);
+        site.serve(async |served| {
+            served.write(0, 1).await?;
+            site.afflict(1, Ailment::LostWrites, FOR_EVER);
+            served.write(0, 2).await
+        })?;
+        site.cure();
+        site.afflict(0, Ailment::FlippedReads, FOR_EVER);
+        site.serve(async |served| served.expect(0..1, 1).await.or(served.expect(0..1, 2).await))
+    });
+}

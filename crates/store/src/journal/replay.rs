@@ -34,7 +34,7 @@ struct Segment<'a> {
 #[derive(Default)]
 struct Finding {
     head: Option<(Header, Bytes)>,
-    good_cells: Vec<bool>,
+    good_cells: Vec<Option<Bytes>>,
     /// Some copy was read without an error.
     read: bool,
     lacking: Vec<Place>,
@@ -176,13 +176,15 @@ impl<'a> Segment<'a> {
             finding.head = Some((header, effects));
         }
         let first_slot = header.outline(at.offset_bytes).first_slot;
-        finding.good_cells.resize(header.cells.get() as usize, false);
+        finding.good_cells.resize(header.cells.get() as usize, None);
         let cells = self.fetch(source, cell::offset_of(first_slot), header.cells_bytes()).await?;
         for (n, good) in finding.good_cells.iter_mut().enumerate() {
             let (cell, address) =
                 (cells.get(n * CELL_BYTES..), Address::new(at.segment, first_slot + n as u32));
             let here = cell::check(cell.unwrap_or_default(), self.salts.cells, address) == Verdict::Good;
-            *good |= here;
+            if here {
+                *good = Some(cells.slice(n * CELL_BYTES..(n + 1) * CELL_BYTES));
+            }
             whole &= here;
         }
         Some(whole)
@@ -204,7 +206,7 @@ impl<'a> Segment<'a> {
                     break;
                 }
             }
-            if finding.head.is_none() || finding.good_cells.contains(&false) {
+            if finding.head.is_none() || finding.good_cells.contains(&None) {
                 if !finding.read {
                     return Err(self.unreadable());
                 }
@@ -221,6 +223,12 @@ impl<'a> Segment<'a> {
             owner.apply(&header.effects(&effects)?, &mut Address::new(segment, outline.first_slot));
             at = Position { segment, offset_bytes: outline.end_bytes, sequence: at.sequence + 1 };
             owner.fresh.borrow_mut().position = at;
+
+            if sealed_bytes.is_none() && finding.lacking.len() + 1 >= self.sources.len() {
+                for (cell, slot) in finding.good_cells.iter().zip(outline.first_slot..) {
+                    cell.iter().for_each(|cell| owner.media.hold(Address::new(segment, slot), cell));
+                }
+            }
 
             // A copy that was not read may lack the tail too.
             let unread = |place: &&Place| {

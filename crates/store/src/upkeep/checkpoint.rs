@@ -27,9 +27,7 @@ impl Upkeep {
     pub(super) async fn settle(&mut self) -> Result<()> {
         let owner = self.owner.clone();
         owner.recorder.take().await.note(owner.pool()).await?;
-        if self.unpublished.is_none() {
-            self.sweep().await?;
-        }
+        self.sweep().await?;
         self.take_turn().await;
         self.flush().await?;
         let last_meta = owner.view().tree.manifest.segment;
@@ -48,6 +46,7 @@ impl Upkeep {
         for segment in inherited.iter().filter_map(|number| view.tree.segments.get(number)) {
             tokio::task::spawn_local(owner.pool().seal(owner.epoch, &segment.layout, segment.length_bytes));
         }
+        owner.media.release_held();
         owner.desk.settled.set(true);
         Ok(())
     }

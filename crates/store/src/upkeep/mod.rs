@@ -44,6 +44,8 @@ pub struct Desk {
     /// This epoch has published a root, so the takeover is complete.
     pub settled: Cell<bool>,
     pub sweep_wanted: Cell<bool>,
+    /// The last checkpoint needed metadata that is damaged on every copy.
+    crippled: Cell<bool>,
     /// Ceph or the cold tier may hold objects that nothing names.
     litter: Cell<bool>,
     /// An errand is under way, or what one did is not published and tidied up yet.
@@ -69,13 +71,13 @@ impl Desk {
 
 impl Owner {
     /// Has all that was committed put in a published checkpoint, and waits for `repairs` if asked.
-    /// Returns early if the pool cannot be written.
+    /// Returns early if the pool cannot be written, or damage rules a checkpoint out.
     pub async fn ask_upkeep(&self, repairs: bool) -> Result<()> {
         let (desk, request) = (&self.desk, self.desk.asked.get() + 1);
         desk.asked.set(request);
         desk.wake.notify_one();
         let met = if repairs { &desk.repaired } else { &desk.checkpointed };
-        self.wait_until(|| met.get() >= request || !self.pool().writable()).await
+        self.wait_until(|| met.get() >= request || !self.pool().writable() || desk.crippled.get()).await
     }
 
     /// Changes whenever a client reads or writes.
@@ -138,10 +140,17 @@ impl Upkeep {
                 self.take_turn().await;
             }
             let (kind, began) = (job.kind(), Instant::now());
+            let flushes = matches!(job, Job::Checkpoint { .. });
             let outcome = self.perform(job).await;
             self.turn = None;
             tracing::debug!("{}: {kind:?} took {:?}", owner.pool().store(), began.elapsed());
             self.schedule.finished(kind, began, outcome.is_ok());
+            if flushes {
+                owner
+                    .desk
+                    .crippled
+                    .set(outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::Damaged));
+            }
             match outcome {
                 Err(error) if error.kind == ErrorKind::Conflict => return owner.halt_fenced(),
                 Err(error) => {

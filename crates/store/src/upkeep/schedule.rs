@@ -219,7 +219,9 @@ impl Upkeep {
             desk.skipped.take();
             self.survey.basis = None;
         }
-        if desk.sweep_wanted.get() && self.unpublished.is_none() {
+        // What failed steps leave behind may take the very room that a root needs.
+        let cannot_publish = self.schedule.failures.contains_key(&Kind::Checkpoint);
+        if desk.sweep_wanted.get() && (self.unpublished.is_none() || cannot_publish) {
             return Some(Job::Sweep);
         }
         let changed = self.survey.basis != Some((owner.pool().version(), owner.media.marks()));

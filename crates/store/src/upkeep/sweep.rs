@@ -40,7 +40,6 @@ impl Upkeep {
 
     /// Finds what failed steps, earlier owners and drives that were away have left behind.
     pub(super) async fn sweep(&mut self) -> Result<()> {
-        assert!(self.unpublished.is_none(), "the published root may name what the tree does not");
         // This listing is older than the view, which is safe: what nothing names now, nothing will.
         let (mut found, owner) = (self.take_listing().await, &self.owner);
         let pen = owner.recorder.take().await;
@@ -50,7 +49,9 @@ impl Upkeep {
         found.extend(pieces.into_iter().map(|(number, place)| Layout::new(place.epoch, number, vec![place])));
         found.retain(|piece| piece.epoch <= owner.epoch.0 || broken(Fault::DeleteLaterEpoch));
         owner.hot().inherit(found.extract_if(.., |piece| is_cache_segment(piece.number)).collect());
-        let condemned = || self.condemned.iter().flat_map(|(_, layouts)| layouts);
+        // Only a root drops segments, so these layouts are all that the published one has beyond the view.
+        let superseded = owner.desk.superseded.borrow().clone();
+        let condemned = || self.condemned.iter().flat_map(|(_, layouts)| layouts).chain(&superseded);
         found.retain(|piece| {
             let (number, is_it) = (piece.number, |place: &varve_pool::Place| place.is_piece(piece.places[0]));
             let mut naming =

@@ -29,6 +29,8 @@ use varve_pool::{Outlook, Pool, Shape};
 
 /// A store flushes when this many segments of journal would have to be replayed.
 const REPLAY_SEGMENTS: u64 = 8;
+/// Short ones count too, as each takes room in the record and in the drives' tables.
+const USED_SEGMENTS: usize = 48;
 const REPLAY_BYTES: u64 = 128 << 20;
 /// Every read looks in every layer, and each snapshot starts a new one.
 const LAYERS: usize = 16;
@@ -220,6 +222,7 @@ impl Owner {
         let view = self.view.borrow();
         let journal_bytes = (REPLAY_SEGMENTS * self.shape.get().segment_bytes).min(REPLAY_BYTES);
         self.fresh.borrow().journal_bytes >= times as u64 * journal_bytes
+            || self.journal.used.borrow().len() >= times * USED_SEGMENTS
             || view.layers.len() >= times * LAYERS
             || view.layers.iter().map(|layer| layer.len()).sum::<usize>()
                 >= times * self.resources.layer_entries()

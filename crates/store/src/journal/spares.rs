@@ -11,6 +11,8 @@ use varve_pool::{PoolError, Tier};
 /// Spares take no space until they are written. They are made in batches, to share a publication.
 const MOST_SPARES: usize = 6;
 const FEWEST_SPARES: usize = 3;
+/// Drives that keep failing use spares up. They must not fill the tables that a checkpoint needs.
+const MOST_ON_RECORD: usize = 128;
 
 pub async fn keep_spares(owner: Rc<Owner>) {
     let journal = &owner.journal;
@@ -26,7 +28,11 @@ pub async fn keep_spares(owner: Rc<Owner>) {
         // The pen also keeps the sweep away from segments that are not on record yet.
         let mut pen = owner.recorder.take().await;
         let create = |_| owner.pool().create(owner.epoch, owner.next_number(), Tier::Log, 0);
-        let wanted = if owner.pool().writable() { MOST_SPARES - spares } else { 0 };
+        let wanted = if owner.pool().writable() && owner.view().journal.len() < MOST_ON_RECORD {
+            MOST_SPARES - spares
+        } else {
+            0
+        };
         let mut made = Vec::new();
         for outcome in futures_util::future::join_all((0..wanted).map(create)).await {
             match outcome {

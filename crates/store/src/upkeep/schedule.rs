@@ -311,6 +311,11 @@ impl Upkeep {
 
     /// Merging, cleaning and repair take turns, so that none can starve another.
     fn work(&mut self, desperate: bool) -> Option<Job> {
+        // Steps free nothing until a root is published, and would only use up the room for one.
+        let cannot_publish = self.schedule.failures.contains_key(&Kind::Checkpoint);
+        if cannot_publish && self.unpublished.is_some() && !self.owner.desk.crippled.get() {
+            return None;
+        }
         let pressures = self.pressures(desperate);
         let rested = Instant::now() >= self.schedule.move_after;
         let width = self.owner.shape.get().form(Tier::Log).protection.width;

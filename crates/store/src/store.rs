@@ -137,7 +137,13 @@ impl Store {
         }
         self.0.admit(&transaction).await?;
         session.map_or(Ok(()), Session::check)?;
-        self.0.enqueue(transaction).await
+        let deletes = transaction.reserve() == varve_pool::Reserve::Delete;
+        self.0.enqueue(transaction).await?;
+        if deletes {
+            // Writers of other stores must hear that there is hope before they give up.
+            self.0.desk.wake.notify_one();
+        }
+        Ok(())
     }
 
     /// Settles the fate of transactions that failed with `Unavailable`: they never take effect.

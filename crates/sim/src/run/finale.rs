@@ -41,7 +41,8 @@ impl Life<'_> {
         if healing.is_err() && self.config.fills {
             // A full pool has no room for repairs.
             self.check_all(true).await?;
-            for _ in 0..self.config.drives {
+            // The default pool may first use new drives to gain copies.
+            for _ in 0..self.config.drives + if self.config.default_pool { 4 } else { 0 } {
                 let spec = DriveSpec { path: self.plug_new_disk(), ..Default::default() };
                 let outcome = self.node.add_drive(spec, Progress::default()).await;
                 self.say(&format!("add a drive for room: {outcome:?}"));

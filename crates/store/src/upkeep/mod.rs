@@ -140,7 +140,7 @@ impl Upkeep {
                 self.take_turn().await;
             }
             let (kind, began) = (job.kind(), Instant::now());
-            let flushes = matches!(job, Job::Checkpoint { .. });
+            let flushes = matches!(job, Job::Settle | Job::Checkpoint { .. });
             let outcome = self.perform(job).await;
             self.turn = None;
             tracing::debug!("{}: {kind:?} took {:?}", owner.pool().store(), began.elapsed());

@@ -25,6 +25,11 @@ pub struct Pressure {
 }
 
 impl Upkeep {
+    /// The log is within a segment of refusing trims.
+    pub(super) fn is_scarce(&self) -> bool {
+        self.owner.pool().room_bytes(Tier::Log, Reserve::Trim) < self.owner.shape.get().segment_bytes
+    }
+
     /// The most pressing first.
     pub(super) fn pressures(&self, desperate: bool) -> Vec<Pressure> {
         let capacity = self.owner.shape.get().split.then(|| self.pressure(Tier::Capacity, desperate));

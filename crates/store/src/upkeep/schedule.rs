@@ -30,6 +30,9 @@ const IDLE: Duration = Duration::from_secs(30);
 const SHIFT_PAUSE: Duration = Duration::from_secs(2);
 /// The cold tier is cleaned only where half is dead, as that means fetching the rest.
 const COLD_DEAD: f64 = 0.5;
+/// Metadata is packed when this share is dead, or the next while a merge uses up the last room.
+const META_DEAD: f64 = 0.6;
+const SCARCE_DEAD: f64 = 0.25;
 const SWEEP_EVERY: Duration = Duration::from_secs(600);
 /// How long writers wait on the chance that another store frees some space.
 const OTHERS_GRACE: Duration = Duration::from_secs(10);
@@ -241,7 +244,8 @@ impl Upkeep {
                 return Some(Job::Checkpoint { seal });
             }
             // A root costs a manifest, so enough work must have been done to be worth one.
-            if self.unpublished.is_some_and(|bytes| bytes >= 16 * u64::from(view.tree.manifest.bytes)) {
+            let is_worthwhile = |bytes| bytes >= 16 * u64::from(view.tree.manifest.bytes) || self.is_scarce();
+            if self.unpublished.is_some_and(is_worthwhile) {
                 return Some(Job::Publish);
             }
         }
@@ -327,7 +331,8 @@ impl Upkeep {
                 Kind::Merge => self.merge_due(pressures.first()),
                 Kind::Clean => pressures.iter().find_map(|pressure| self.relief(pressure)).map(Job::Clean),
                 Kind::Compact if self.owner.view().serial != self.schedule.tidy_serial => {
-                    self.to_compact(0.6).map(Job::Compact)
+                    let is_pressed = !self.merges.is_empty() && self.is_scarce();
+                    self.to_compact(if is_pressed { SCARCE_DEAD } else { META_DEAD }).map(Job::Compact)
                 }
                 Kind::Repair if rested || desperate || self.survey.is_dire(width) => {
                     self.survey.urgent.pop_front().map(Job::Repair)

@@ -36,8 +36,8 @@ class Member(Node):
     def run(self, *args, **options):
         return super().run(*args, **{"prefix": self.prefix} | options)
 
-    def create_volume(self, name, size, copies=None):
-        uri = super().create_volume(name, size, copies)
+    def create_volume(self, name, size, copies=None, pool="default"):
+        uri = super().create_volume(name, size, copies, pool)
         self.run("volume", "allow", name, "--add", self.clients)
         return uri
 

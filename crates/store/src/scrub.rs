@@ -32,7 +32,9 @@ impl Store {
             let (began, activity) = (Instant::now(), owner.activity());
             match self.scrub_segment(number, &mut scrubbed, &checked).await {
                 // The chunk that says what is alive in it is lost.
-                Err(error) if error.kind != ErrorKind::Conflict => scrubbed.lost_blocks += 1,
+                Err(error) if error.kind == ErrorKind::Damaged => scrubbed.lost_blocks += 1,
+                // Its drives are away, which the store's health reports for as long as it lasts.
+                Err(error) if error.kind == ErrorKind::Unavailable => {}
                 outcome => outcome?,
             }
             if owner.activity() != activity {

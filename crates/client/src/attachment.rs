@@ -169,10 +169,7 @@ impl Attachment {
 
     /// Runs an operation whose transactions each go [`varve_store::Transaction::once`]. Its future
     /// must not be dropped.
-    pub async fn change<O: Operation<Reply = ()>>(
-        &self,
-        make: impl Fn(SessionId, RequestId) -> O,
-    ) -> Result<()> {
+    pub async fn change<O: Operation>(&self, make: impl Fn(SessionId, RequestId) -> O) -> Result<O::Reply> {
         let ticket = self.0.ticket().await;
         self.0.perform(|session| make(session, ticket.id())).await
     }

@@ -17,9 +17,10 @@ use tokio::time::{Instant, timeout};
 use varve_cluster::{Flash, PoolRecord, StoreId};
 use varve_io::{Payload, Result};
 use varve_pool::Native;
-use varve_store::{BLOCK_BYTES, Grant, Located, Packer, Placed, RequestId, SessionId, Store, Suspicion};
+use varve_store::{
+    BLOCK_BYTES, Found, Grant, Located, Packer, Placed, RequestId, SessionId, Store, Suspicion,
+};
 
-/// A smaller write is better off sharing a journal frame.
 const LEAST_BYTES: u64 = 256 << 10;
 /// After this many bytes written in order, writes of the next size count as part of a stream.
 const STREAM_BYTES: u64 = 1 << 20;
@@ -171,6 +172,13 @@ impl Shared {
     }
 }
 
+impl Client {
+    /// A smaller write fits in one transaction, and is better off there.
+    pub fn least_bulk_bytes(&self) -> u64 {
+        LEAST_BYTES.min(self.reach().shelf.inventory().segment_bytes() / 8)
+    }
+}
+
 impl Attachment {
     /// Whether a write of whole blocks should go by [`Self::write_in_bulk`].
     pub fn is_bulk(&self, offset: u64, bytes: u64) -> bool {
@@ -190,7 +198,7 @@ impl Attachment {
             }
             None => (client.cores().is_clustered(), false),
         };
-        (large && bytes >= LEAST_BYTES.min(client.reach().shelf.inventory().segment_bytes() / 8))
+        (large && bytes >= client.least_bulk_bytes())
             || (streams && bytes >= LEAST_STREAM_BYTES && offset - start >= STREAM_BYTES)
     }
 
@@ -226,8 +234,28 @@ impl Attachment {
         join_all((0..data.len()).step_by(part_bytes).map(write_part)).await.into_iter().collect()
     }
 
-    /// Reads blocks straight from the nearest drives. After an error, ask the owner for the data.
-    pub async fn fetch(&self, located: Located) -> Result<Payload> {
+    /// Reads blocks, straight from the nearest drives if the owner says where they lie. `make` is told
+    /// whether it may say so.
+    pub async fn read<O: Operation<Reply = Found>>(
+        &self,
+        make: impl Fn(SessionId, bool) -> O,
+    ) -> Result<Payload> {
+        let mut may_locate = true;
+        loop {
+            match self.ask(|session| make(session, may_locate)).await? {
+                Found::Data(data) => return Ok(data.0),
+                Found::Located(located) => {
+                    if let Ok(data) = Box::pin(self.fetch(located)).await {
+                        return Ok(data);
+                    }
+                }
+                Found::Withheld => {}
+            }
+            may_locate = false;
+        }
+    }
+
+    async fn fetch(&self, located: Located) -> Result<Payload> {
         let (payload, suspicions) = located.read(Rc::new(self.0.pool())).await;
         suspicions
             .into_iter()

@@ -20,8 +20,8 @@ pub enum Lane {
 }
 
 pub trait Request: Serialize + DeserializeOwned + 'static {
-    /// Unique over all crates: `pool` has 100 to 199, `client` 200 to 299, `node` 300 to 399, and
-    /// `volume` 400 to 499.
+    /// Unique over all crates: `pool` has 100 to 199, `client` 200 to 299, `node` 300 to 399,
+    /// `volume` and `dataset` 400 to 499, and `bucket` 500 to 599.
     const METHOD: u16;
     const LANE: Lane;
     type Reply: Serialize + DeserializeOwned + 'static;

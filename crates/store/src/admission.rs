@@ -85,7 +85,7 @@ impl Owner {
         if !self.pool().writable() || !self.desk.settled.get() {
             return Err(Obstacle::Drives);
         }
-        if self.view().tree.runs.len() >= RUNS {
+        if self.view().tree.runs.len().max(self.view().tree.rows.len()) >= RUNS {
             return Err(Obstacle::Backlog);
         }
         if !matches!(transaction.reserve(), Reserve::Trim | Reserve::Delete)
@@ -131,7 +131,7 @@ impl Owner {
                 }
                 Obstacle::Size => fail!(
                     NoSpace,
-                    "{} holds as much as one store can; delete or trim some of its volumes, or move one to another pool",
+                    "{} holds as much as one store can; delete or trim some of its datasets, or move one to another pool",
                     self.pool().store()
                 ),
                 Obstacle::Space if overdue || admission.exhaustions.get() > exhaustions => {

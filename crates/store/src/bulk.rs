@@ -10,20 +10,29 @@ use crate::key::{Address, BLOCK_BYTES, Key};
 use crate::media::{Media, Wanted};
 use crate::owner::add;
 use crate::store::Store;
-use crate::view::{Part, gather};
+use crate::view::{Part, Parts, Reader, gather};
 use serde::{Deserialize, Serialize};
 use std::rc::Rc;
 use varve_io::{Buffer, Payload, Result};
 use varve_pool::{Layout, Place, Pool};
+use varve_rpc::Attached;
 
 /// The owner answers a read of up to this many blocks itself, if it has them on its own drives.
 pub const NEAR_BLOCKS: u64 = 16;
 
+#[derive(Serialize, Deserialize)]
 pub enum Found {
-    Data(Payload),
+    Data(Attached),
     Located(Located),
     /// Only the owner can read them, and they are too many for this reply.
     Withheld,
+}
+
+impl Found {
+    /// The most data that a read of so many blocks brings back.
+    pub fn most_bytes(blocks: u64, may_locate: bool) -> usize {
+        (if may_locate { blocks.min(NEAR_BLOCKS) } else { blocks }) as usize * BLOCK_BYTES
+    }
 }
 
 /// Where some blocks lay at one moment.
@@ -49,12 +58,42 @@ pub struct Suspicion {
 }
 
 impl Store {
-    /// A read for a gateway on another node.
-    pub async fn find(&self, key: Key, blocks: u64, moment: Moment) -> Result<Found> {
+    /// A read for a gateway on another core or node, which `may_locate` the blocks and read them itself.
+    pub async fn find(&self, key: Key, blocks: u64, moment: Moment, may_locate: bool) -> Result<Found> {
+        let reader = self.0.reader();
+        self.answer(self.parts(&reader, key, blocks, moment).await?, blocks, may_locate).await
+    }
+
+    /// The same, but `None` if any of the blocks is a hole.
+    pub async fn find_whole(
+        &self,
+        key: Key,
+        blocks: u64,
+        moment: Moment,
+        may_locate: bool,
+    ) -> Result<Option<Found>> {
+        let reader = self.0.reader();
+        let parts = self.parts(&reader, key, blocks, moment).await?;
+        if parts.iter().any(|part| matches!(part, Part::Zeros(_))) {
+            return Ok(None);
+        }
+        self.answer(parts, blocks, may_locate).await.map(Some)
+    }
+
+    async fn parts<'a>(
+        &self,
+        reader: &'a Reader<'_>,
+        key: Key,
+        blocks: u64,
+        moment: Moment,
+    ) -> Result<Parts<'a>> {
         self.check()?;
         add(&self.0.totals.read_bytes, blocks * BLOCK_BYTES as u64);
-        let (reader, media) = (self.0.reader(), &self.0.media);
-        let parts = reader.parts(key, blocks, moment).await.map_err(|error| self.explain(error))?;
+        reader.parts(key, blocks, moment).await.map_err(|error| self.explain(error))
+    }
+
+    async fn answer(&self, parts: Parts<'_>, blocks: u64, may_locate: bool) -> Result<Found> {
+        let media = &self.0.media;
         let is_near = |part: &Part| match part {
             Part::Zeros(_) => true,
             Part::Cells(layout, _) => media.pool.is_near(layout),
@@ -64,11 +103,13 @@ impl Store {
             parts.iter().any(|part| matches!(part, Part::Cells(layout, _) if is(layout)))
         };
         let is_cached = || self.0.hot().enabled.get() && any(&|layout| media.pool.is_slow(layout));
-        if any(&Layout::is_outside) && blocks > NEAR_BLOCKS {
+        if may_locate && any(&Layout::is_outside) && blocks > NEAR_BLOCKS {
             return Ok(Found::Withheld);
         }
-        if blocks <= NEAR_BLOCKS && (parts.iter().all(is_near) || any(&Layout::is_outside) || is_cached()) {
-            return gather(media, &parts).await.map(Found::Data).map_err(|error| self.explain(error));
+        let is_handy = || parts.iter().all(is_near) || any(&Layout::is_outside) || is_cached();
+        if !may_locate || (blocks <= NEAR_BLOCKS && is_handy()) {
+            let data = gather(media, &parts).await.map_err(|error| self.explain(error))?;
+            return Ok(Found::Data(Attached(data)));
         }
         let mut layouts = Vec::<Layout>::new();
         let spot = |part| match part {

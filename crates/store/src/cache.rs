@@ -1,9 +1,10 @@
-//! A cache that a core's stores share: one of index pages and table chunks, and one of hot blocks.
+//! A cache that a core's stores share: one of index pages, rows and table chunks, and one of hot blocks.
 //!
 //! Stored pages never change, so nothing here is ever stale. Eviction is by second chance.
 
 use crate::index::Page;
 use crate::key::{Address, BLOCK_BYTES};
+use crate::rows::Leaf;
 use crate::table::Chunk;
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
@@ -20,6 +21,7 @@ type Name = (u64, Address);
 #[derive(Clone)]
 pub enum Item {
     Page(Rc<Page>),
+    Leaf(Rc<Leaf>),
     Chunk(Rc<Chunk>),
     Block(bytes::Bytes),
 }
@@ -81,6 +83,7 @@ impl Cache {
         }
         let bytes = match &item {
             Item::Page(_) | Item::Block(_) => BLOCK_BYTES + OVERHEAD_BYTES,
+            Item::Leaf(leaf) => leaf.memory_bytes() + OVERHEAD_BYTES,
             Item::Chunk(chunk) => chunk.memory_bytes() + OVERHEAD_BYTES,
         };
         slots.insert(name, Slot { item, bytes: bytes as u32, used: false });

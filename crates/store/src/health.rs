@@ -65,7 +65,7 @@ impl Store {
             refusing: owner.admission.refusing.get(),
             lost_blocks: owner.totals.lost_blocks.get(),
             stored_bytes: view.tree.live_blocks() * BLOCK_BYTES as u64,
-            index_bytes: view.tree.index_bytes(),
+            index_bytes: view.tree.blobs().map(|blob| u64::from(blob.bytes)).sum(),
             written_bytes: owner.totals.written_bytes.get(),
             read_bytes: owner.totals.read_bytes.get(),
             cleaned_bytes: owner.totals.cleaned_bytes.get(),

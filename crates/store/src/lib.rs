@@ -2,6 +2,7 @@
 //!
 //! A [`Store`] maps keys to 4 KiB blocks. Changes go to the `journal`, which is also where small
 //! writes stay. The `index` maps keys to addresses, and the address `table` maps those to places.
+//! Beside blocks it keeps `rows`: small values in the order of their keys.
 //! `upkeep` takes checkpoints, merges, cleans and repairs. All of its state lies in segments, so
 //! whoever can reach them can take it over.
 
@@ -10,6 +11,7 @@ mod bulk;
 mod cache;
 mod catalog;
 mod cell;
+mod counts;
 mod grant;
 mod health;
 mod hot;
@@ -23,9 +25,11 @@ mod owner;
 mod recorder;
 mod requests;
 mod resources;
+mod rows;
 mod scrub;
 mod session;
 mod sizing;
+mod span;
 mod store;
 mod striped;
 mod table;
@@ -39,6 +43,7 @@ mod view;
 pub use bulk::{Found, Located, NEAR_BLOCKS, Packer, Suspicion};
 pub use cache::CacheUsage;
 pub use catalog::{Action, Catalog, Dataset, Moment, Parent, Snapshot};
+pub use counts::Count;
 pub use grant::{Grant, Placed};
 pub use health::{Health, TierUse};
 pub use hot::HotUse;
@@ -46,9 +51,11 @@ pub use key::{BLOCK_BYTES, DatasetId, Key, MAX_BLOCKS};
 pub use lock::{Access, RangeGuard};
 pub use requests::{REQUEST_WINDOW, RequestId, RequestRecords};
 pub use resources::{Resources, Tuning};
+pub use rows::{MAX_VALUE_BYTES, Scanned, just_after};
 pub use scrub::Scrubbed;
 pub use session::{STALLED_AFTER, Session, SessionId, Sessions, interrupted};
 pub use sizing::bulk_blocks;
+pub use span::{touched, trim_to};
 pub use store::{Store, Stretch};
 pub use takeover::Opening;
 pub use transaction::Transaction;

@@ -1,12 +1,14 @@
 //! A checkpoint as it is stored: a small root in the cluster state, which points to a manifest.
 
 use crate::catalog::{Catalog, Dataset};
+use crate::counts::Counted;
 use crate::index::{Run, Section};
 use crate::journal::Position;
 use crate::key::{DatasetId, Key};
 use crate::media::Media;
 use crate::owner::Owner;
 use crate::requests::StoredRequests;
+use crate::rows;
 use crate::tree::{Blob, Role, Segment, Tree};
 use prost::Message;
 use std::rc::Rc;
@@ -35,6 +37,7 @@ pub struct Cut {
     pub position: Position,
     pub catalog: Rc<Catalog>,
     pub requests: StoredRequests,
+    pub counts: Vec<Counted>,
 }
 
 #[derive(Default)]
@@ -74,6 +77,12 @@ struct Manifest {
     lost_blocks: u64,
     #[prost(message, repeated, tag = "13")]
     dropped: Vec<Blob>,
+    #[prost(message, repeated, tag = "14")]
+    rows: Vec<rows::Run>,
+    #[prost(bool, tag = "15")]
+    released_rows: bool,
+    #[prost(message, repeated, tag = "16")]
+    counts: Vec<Counted>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -140,6 +149,9 @@ pub fn encode(tree: &Tree, cut: &Cut, owner: &Owner) -> Vec<u8> {
         runs: tree.runs.iter().filter(|run| !run.sections.is_empty()).map(run).collect(),
         chunks: tree.chunks.clone(),
         dropped: tree.dropped.clone(),
+        rows: tree.rows.iter().filter(|run| !run.sections.is_empty()).cloned().collect(),
+        released_rows: tree.released_rows,
+        counts: cut.counts.clone(),
         segments: tree.segments.values().map(segment).collect(),
         blocks: tree.blocks.iter().map(|(id, blocks)| (id.0, *blocks)).collect(),
         released_blocks: tree.released_blocks,
@@ -190,6 +202,8 @@ pub async fn load(media: &Media, root: &[u8]) -> Result<Checkpoint> {
         runs: manifest.runs.into_iter().map(run).collect(),
         chunks: manifest.chunks,
         dropped: manifest.dropped,
+        rows: manifest.rows,
+        released_rows: manifest.released_rows,
         segments: manifest.segments.into_iter().map(segment).collect(),
         blocks: manifest.blocks.into_iter().map(|(id, blocks)| (DatasetId(id), blocks)).collect(),
         released_blocks: manifest.released_blocks,
@@ -201,7 +215,12 @@ pub async fn load(media: &Media, root: &[u8]) -> Result<Checkpoint> {
         generation: manifest.generation,
         last_id: manifest.last_dataset,
     };
-    let cut = Cut { position: manifest.position, catalog: Rc::new(catalog), requests: manifest.requests };
+    let cut = Cut {
+        position: manifest.position,
+        catalog: Rc::new(catalog),
+        requests: manifest.requests,
+        counts: manifest.counts,
+    };
     let last_number = manifest.last_number.max(root.layout.number);
     Ok(Checkpoint { tree, cut, last_number, lost_blocks: manifest.lost_blocks })
 }

@@ -2,6 +2,7 @@
 
 use crate::admission::Admission;
 use crate::cell::CELL_BYTES;
+use crate::counts::Counts;
 use crate::grant::Grants;
 use crate::hot::Hot;
 use crate::index::Layer;
@@ -17,6 +18,7 @@ use crate::transaction::{Effect, Kind, Placement};
 use crate::transfer::Transfers;
 use crate::upkeep::Desk;
 use crate::view::{Reader, View};
+use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::{Rc, Weak};
@@ -77,6 +79,9 @@ pub struct Owner {
     pub catalog_lock: tokio::sync::Mutex<()>,
     pub sessions: Sessions,
     pub requests: RefCell<Requests>,
+    pub counts: RefCell<Counts>,
+    /// See [`crate::Store::companion`].
+    pub companions: RefCell<Vec<Rc<dyn Any>>>,
     pub grants: Grants,
     pub transfers: Transfers,
     /// Another takeover, from other drives, could end the journal elsewhere than this one has.
@@ -119,6 +124,8 @@ impl Owner {
             catalog_lock: tokio::sync::Mutex::default(),
             sessions: Sessions::default(),
             requests: RefCell::default(),
+            counts: RefCell::default(),
+            companions: RefCell::default(),
             grants: Grants::default(),
             transfers: Transfers::default(),
             tail_in_doubt: Cell::default(),
@@ -185,8 +192,11 @@ impl Owner {
                 Kind::Place(placement) => self.apply_placement(placement),
                 Kind::Done(done) => self.requests.borrow_mut().apply(done),
                 Kind::Inherit(clocks) => self.requests.borrow_mut().inherit(clocks),
+                Kind::Row(row) => self.open_layer().put_row(row.key.clone(), row.value.clone()),
+                Kind::Count(counted) => self.counts.borrow_mut().add(counted),
                 Kind::Catalog(change) => {
                     self.update(|view| {
+                        self.counts.borrow_mut().follow(change, view.catalog.generation);
                         let released = Rc::make_mut(&mut view.catalog).apply(change);
                         self.fresh.borrow_mut().released.extend(released);
                     });

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tokio::sync::Semaphore;
 
 /// What an entry of a layer costs, with its share of a half-empty tree node.
-const LAYER_ENTRY_BYTES: u64 = 80;
+pub const LAYER_ENTRY_BYTES: u64 = 80;
 /// What it costs to know where a block is cached on flash.
 const HOT_ENTRY_BYTES: u64 = 48;
 /// Each step of upkeep holds some megabytes of buffers.
@@ -33,7 +33,7 @@ pub struct Resources {
     /// A store whose manifest has this size takes no more writes. It must stay one blob, which a
     /// segment has slots for up to 240 MiB.
     pub manifest_bytes: u32,
-    /// The wall clock. It decides only when data changes tiers, so a wrong one harms nothing.
+    /// The wall clock. It decides when data changes tiers or expires, and never an order of events.
     pub unix_seconds: Box<dyn Fn() -> u64>,
     pub(crate) tuning: Tuning,
     pub(crate) cache: Cache,

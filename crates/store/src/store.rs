@@ -1,9 +1,11 @@
 //! What datasets may do with a store.
 
 use crate::catalog::{Catalog, Moment};
+use crate::counts::Count;
 use crate::key::{BLOCK_BYTES, DatasetId, Key};
 use crate::lock::{Access, RangeGuard};
 use crate::owner::{Owner, add};
+use crate::requests::{Done, RequestId};
 use crate::session::{STALLED_AFTER, Session, SessionId, Sessions};
 use crate::transaction::{Kind, Transaction};
 use std::ops::Range;
@@ -144,6 +146,31 @@ impl Store {
             self.0.desk.wake.notify_one();
         }
         Ok(())
+    }
+
+    /// Whether a request of one transaction, which starts with a row or a count, has taken effect.
+    pub fn has_done(&self, session: &Session, request: RequestId) -> Result<bool> {
+        self.check()?;
+        self.0.requests.borrow().has(&Done::new(session.id.caller, request, 0, 0))
+    }
+
+    pub fn count(&self, dataset: DatasetId, moment: Moment) -> Count {
+        self.0.counts.borrow().get(dataset, moment)
+    }
+
+    /// What a kind of dataset keeps in memory for as long as this opening lasts. It must not hold the store.
+    pub fn companion<T: Default + 'static>(&self) -> Rc<T> {
+        let mut companions = self.0.companions.borrow_mut();
+        companions.iter().find_map(|companion| companion.clone().downcast().ok()).unwrap_or_else(|| {
+            let companion = Rc::new(T::default());
+            companions.push(companion.clone());
+            companion
+        })
+    }
+
+    /// The owner's wall clock.
+    pub fn unix_seconds(&self) -> u64 {
+        (self.0.resources.unix_seconds)()
     }
 
     /// Settles the fate of transactions that failed with `Unavailable`: they never take effect.

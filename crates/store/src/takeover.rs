@@ -3,6 +3,7 @@
 //! The order matters: see that the old owner has let go or lost its lease, raise the epoch, fence
 //! the drives, replay, protect the tail again, publish.
 
+use crate::counts::Counts;
 use crate::journal;
 use crate::manifest;
 use crate::media::{Media, PATIENCE};
@@ -103,6 +104,7 @@ async fn take_over(Opening { records, pool, lease, core, resources }: Opening) -
     owner.last_number.set(last_number);
     owner.fresh.borrow_mut().position = checkpoint.cut.position;
     owner.requests.replace(Requests::load(&checkpoint.cut.requests));
+    owner.counts.replace(Counts::load(&checkpoint.cut.counts));
     owner.totals.lost_blocks.set(checkpoint.lost_blocks);
     journal::replay(&owner, &fenced, &granted).await?;
 

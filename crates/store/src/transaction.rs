@@ -1,8 +1,10 @@
 //! A transaction is a list of effects on keys. They reach the journal in one frame, or not at all.
 
 use crate::catalog::{Action, Change};
+use crate::counts::{Count, Counted};
 use crate::key::{Address, BLOCK_BYTES, DatasetId, Key, MAX_BLOCKS};
 use crate::requests::{Clocks, Done, RequestId};
+use crate::rows::{MAX_KEY_BYTES, MAX_VALUE_BYTES, full_key};
 use bytes::Bytes;
 use prost::Message;
 use smallvec::SmallVec;
@@ -41,6 +43,15 @@ pub(crate) struct Placement {
     pub address: u64,
 }
 
+/// Without a value, it removes the row.
+#[derive(Clone, PartialEq, prost::Message)]
+pub(crate) struct RowChange {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub key: Bytes,
+    #[prost(bytes = "bytes", optional, tag = "2")]
+    pub value: Option<Bytes>,
+}
+
 #[derive(Clone, PartialEq, prost::Oneof)]
 pub(crate) enum Kind {
     /// These keys now name the frame's next cells.
@@ -57,11 +68,15 @@ pub(crate) enum Kind {
     /// Comes before the requests that a dataset brings from another store.
     #[prost(message, tag = "6")]
     Inherit(Clocks),
+    #[prost(message, boxed, tag = "7")]
+    Row(Box<RowChange>),
+    #[prost(message, tag = "8")]
+    Count(Counted),
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub(crate) struct Effect {
-    #[prost(oneof = "Kind", tags = "1, 2, 3, 4, 5, 6")]
+    #[prost(oneof = "Kind", tags = "1, 2, 3, 4, 5, 6, 7, 8")]
     pub kind: Option<Kind>,
 }
 
@@ -89,6 +104,19 @@ impl Transaction {
         self.with(Kind::Zero(Stretch::new(key, blocks)))
     }
 
+    /// Sets a row, or removes it.
+    pub fn row(self, dataset: DatasetId, key: &[u8], value: Option<Bytes>) -> Self {
+        assert!(
+            key.len() <= MAX_KEY_BYTES && value.as_ref().is_none_or(|value| value.len() <= MAX_VALUE_BYTES)
+        );
+        self.with(Kind::Row(Box::new(RowChange { key: full_key(dataset, key).into(), value })))
+    }
+
+    /// Adds to the dataset's totals.
+    pub fn count(self, dataset: DatasetId, count: Count) -> Self {
+        self.with(Kind::Count(Counted { dataset: dataset.0, count, generation: None }))
+    }
+
     pub(crate) fn place(self, key: Key, blocks: u64, address: Address) -> Self {
         self.with(Kind::Place(Placement { stretch: Stretch::new(key, blocks), address: address.0 }))
     }
@@ -106,7 +134,7 @@ impl Transaction {
             Kind::Write(stretch) | Kind::Zero(stretch) | Kind::Place(Placement { stretch, .. }) => {
                 (stretch.block, stretch.blocks)
             }
-            Kind::Catalog(_) | Kind::Done(_) | Kind::Inherit(_) => (0, 0),
+            Kind::Catalog(_) | Kind::Done(_) | Kind::Inherit(_) | Kind::Row(_) | Kind::Count(_) => (0, 0),
         };
         Some(Done::new(caller, self.request?, block, blocks))
     }
@@ -123,13 +151,13 @@ impl Transaction {
     }
 
     /// Lets a trim use some of that reserve.
-    pub fn zeroing(mut self) -> Self {
+    pub fn trimming(mut self) -> Self {
         self.reserve = Some(Reserve::Trim);
         self
     }
 
     /// Lets a write that is part of a trim use a little of the reserve, but none that deletes need.
-    pub fn trimming(mut self) -> Self {
+    pub fn zeroing(mut self) -> Self {
         self.reserve = Some(Reserve::Repair);
         self
     }

@@ -6,6 +6,7 @@ use crate::cell::CELL_BYTES;
 use crate::index::Run;
 use crate::key::{Address, BLOCK_BYTES, DatasetId, Key};
 use crate::media::Wanted;
+use crate::rows;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use varve_pool::{Layout, Place};
@@ -85,6 +86,10 @@ impl Segment {
 pub struct Tree {
     /// Oldest first.
     pub runs: Vec<Run>,
+    /// The runs of rows, oldest first.
+    pub rows: Vec<rows::Run>,
+    /// Deletions and rollbacks may have freed rows since their last full merge.
+    pub released_rows: bool,
     pub chunks: BTreeMap<u64, Blob>,
     /// Lists of blocks that a merge has dropped, and that the address table still has as alive.
     pub dropped: Vec<Blob>,
@@ -109,6 +114,10 @@ impl Tree {
     }
 
     pub fn blobs(&self) -> impl Iterator<Item = Blob> + '_ {
+        self.index_blobs().chain(self.rows.iter().flat_map(|run| &run.sections).map(|section| section.blob))
+    }
+
+    fn index_blobs(&self) -> impl Iterator<Item = Blob> + '_ {
         self.runs
             .iter()
             .flat_map(|run| &run.sections)
@@ -117,8 +126,13 @@ impl Tree {
     }
 
     pub fn blobs_mut(&mut self) -> impl Iterator<Item = &mut Blob> {
+        let rows = self.rows.iter_mut().flat_map(|run| &mut run.sections).map(|section| &mut section.blob);
         let sections = self.runs.iter_mut().flat_map(|run| &mut run.sections);
-        sections.map(|section| &mut section.blob).chain(self.chunks.values_mut()).chain(&mut self.dropped)
+        sections
+            .map(|section| &mut section.blob)
+            .chain(self.chunks.values_mut())
+            .chain(&mut self.dropped)
+            .chain(rows)
     }
 
     pub fn count_blobs(&mut self) {
@@ -132,7 +146,7 @@ impl Tree {
     }
 
     pub fn index_bytes(&self) -> u64 {
-        self.blobs().map(|blob| u64::from(blob.bytes)).sum()
+        self.index_blobs().map(|blob| u64::from(blob.bytes)).sum()
     }
 
     pub fn live_blocks(&self) -> u64 {

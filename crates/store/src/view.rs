@@ -55,6 +55,8 @@ pub enum Part<'a> {
     Cells(&'a Layout, SmallVec<[Wanted; 1]>),
 }
 
+pub type Parts<'a> = SmallVec<[Part<'a>; 1]>;
+
 pub async fn read_blob(media: &Media, layout: &Layout, blob: Blob) -> Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(blob.pages() as usize * BLOCK_BYTES);
     for wanted in blob.cells().collect::<Vec<_>>().chunks(BATCH_CELLS) {
@@ -115,8 +117,8 @@ impl Reader<'_> {
         gather(self.media, &self.parts(key, blocks, moment).await?).await
     }
 
-    pub async fn parts(&self, key: Key, blocks: u64, moment: Moment) -> Result<SmallVec<[Part<'_>; 1]>> {
-        let mut parts = SmallVec::<[Part; 1]>::new();
+    pub async fn parts(&self, key: Key, blocks: u64, moment: Moment) -> Result<Parts<'_>> {
+        let mut parts = Parts::new();
         for piece in self.search(key, blocks, moment, usize::MAX).await?.expect("there is no limit") {
             if piece.address.is_hole() {
                 parts.push(Part::Zeros(piece.blocks));

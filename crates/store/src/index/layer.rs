@@ -2,24 +2,54 @@
 
 use super::Entry;
 use crate::key::{Address, Key};
-use std::cell::RefCell;
+use crate::resources::LAYER_ENTRY_BYTES;
+use crate::rows::Row;
+use bytes::Bytes;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::ops::Range;
+use std::ops::{Bound, Range};
 
 /// Invariant: its entries do not overlap. An overwritten block simply drops out: it is only counted
 /// as alive once a flush finds it still here.
 pub struct Layer {
     pub generation: u64,
     entries: RefCell<BTreeMap<Key, (u64, Address)>>,
+    rows: RefCell<BTreeMap<Bytes, Option<Bytes>>>,
+    /// The memory that its rows take, in entries. Those that were overwritten still count.
+    row_entries: Cell<usize>,
 }
 
 impl Layer {
     pub fn new(generation: u64) -> Self {
-        Self { generation, entries: RefCell::default() }
+        Self { generation, entries: RefCell::default(), rows: RefCell::default(), row_entries: Cell::new(0) }
     }
 
     pub fn len(&self) -> usize {
-        self.entries.borrow().len()
+        self.entries.borrow().len() + self.row_entries.get()
+    }
+
+    pub fn put_row(&self, key: Bytes, value: Option<Bytes>) {
+        let bytes = key.len() + value.as_ref().map_or(0, Bytes::len);
+        self.row_entries.update(|entries| entries + 3 + bytes / LAYER_ENTRY_BYTES as usize);
+        self.rows.borrow_mut().insert(key, value);
+    }
+
+    pub fn row(&self, key: &[u8]) -> Option<Option<Bytes>> {
+        self.rows.borrow().get(key).cloned()
+    }
+
+    pub fn rows_from(&self, key: &[u8], most: usize) -> Vec<Row> {
+        let row = |(key, value): (&Bytes, &Option<Bytes>)| Row {
+            key: key.clone(),
+            generation: self.generation,
+            value: value.clone(),
+        };
+        self.rows
+            .borrow()
+            .range::<[u8], _>((Bound::Included(key), Bound::Unbounded))
+            .take(most)
+            .map(row)
+            .collect()
     }
 
     fn entry(&self, (key, (blocks, address)): (&Key, &(u64, Address))) -> Entry {

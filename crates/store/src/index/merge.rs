@@ -2,10 +2,10 @@
 //!
 //! Invariant: every block that comes in goes out, or is reported dead, exactly once.
 
-use super::Entry;
 use super::run::{RunBuilder, Unwritten};
-use crate::catalog::{Catalog, Dataset, Moment};
-use crate::key::{DatasetId, Key};
+use super::{Entry, Sieve};
+use crate::catalog::Catalog;
+use crate::key::Key;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
@@ -41,38 +41,14 @@ pub struct Output {
     pub data: Vec<Entry>,
 }
 
-/// The moments at which one dataset can be read.
-#[derive(Default)]
-struct Readers {
-    id: Option<DatasetId>,
-    dataset: Option<Rc<Dataset>>,
-    /// In a chain each moment is in the past of the one before it. Only a rollback starts another.
-    chains: Vec<Vec<Moment>>,
-}
-
-impl Readers {
-    fn new(catalog: &Catalog, id: DatasetId) -> Self {
-        let dataset = catalog.datasets.get(&id).cloned();
-        let chains = dataset.as_ref().map_or(vec![], |dataset| {
-            let moments = catalog.moments(dataset);
-            moments.chunk_by(|later, earlier| dataset.sees(*later, earlier.0)).map(<[_]>::to_vec).collect()
-        });
-        Self { id: Some(id), dataset, chains }
-    }
-}
-
 pub struct Merge {
     /// Newest first.
     pub sources: Vec<Source>,
     /// All below this key is merged.
     pub position: Key,
-    catalog: Rc<Catalog>,
-    /// No older run lies beneath, so a hole hides nothing unless the dataset is a clone.
-    bottom: bool,
+    sieve: Sieve,
     report_kept: bool,
-    readers: Readers,
     stack: Vec<Entry>,
-    seen: Vec<bool>,
     kept: Vec<Entry>,
     /// The stack before `kept`, held back in case the two join up.
     previous: Vec<Entry>,
@@ -91,12 +67,9 @@ impl Merge {
         Self {
             sources: (0..sources).map(|_| Source::default()).collect(),
             position: Key::default(),
-            catalog,
-            bottom,
+            sieve: Sieve::new(catalog, bottom),
             report_kept,
-            readers: Readers::default(),
             stack: vec![],
-            seen: vec![],
             kept: vec![],
             previous: vec![],
             builder: RunBuilder::new(shape.0, shape.1),
@@ -129,9 +102,13 @@ impl Merge {
                 return merged;
             }
             self.gather(start, end);
-            self.sift();
+            merged += self.sieve.sift(&self.stack, &mut self.kept);
+            for (entry, seen) in self.stack.iter().zip(&self.sieve.seen) {
+                if *seen == self.report_kept && !entry.address.is_hole() {
+                    self.data.push(*entry);
+                }
+            }
             self.emit();
-            merged += self.stack.len() * self.readers.chains.len().max(1);
         }
         merged
     }
@@ -150,49 +127,6 @@ impl Merge {
                     left += 1;
                 }
             }
-        }
-    }
-
-    /// Keeps, for each moment at which the dataset can be read, the newest version that it sees.
-    fn sift(&mut self) {
-        let id = self.stack[0].key.dataset();
-        if self.readers.id != Some(id) {
-            self.readers = Readers::new(&self.catalog, id);
-        }
-        let Readers { dataset, chains, .. } = &self.readers;
-        let sees =
-            |moment, entry: &Entry| dataset.as_ref().is_some_and(|set| set.sees(moment, entry.generation));
-        self.seen.clear();
-        self.seen.resize(self.stack.len(), false);
-        for chain in chains {
-            // One pass serves a whole chain, and moments that see the same version are passed over.
-            let mut moments = &chain[..];
-            for (entry, seen) in self.stack.iter().zip(&mut self.seen) {
-                let Some(moment) = moments.first() else { break };
-                if sees(*moment, entry) {
-                    *seen = true;
-                    moments = &moments[moments.partition_point(|moment| moment.0 >= entry.generation)..];
-                }
-            }
-        }
-        self.kept.clear();
-        for (entry, seen) in self.stack.iter().zip(&self.seen) {
-            if *seen {
-                // A hole adds nothing to a hole that lies next in its own past.
-                if entry.address.is_hole() {
-                    while (self.kept)
-                        .pop_if(|newer| newer.address.is_hole() && sees(Moment(newer.generation), entry))
-                        .is_some()
-                    {}
-                }
-                self.kept.push(*entry);
-            }
-            if *seen == self.report_kept && !entry.address.is_hole() {
-                self.data.push(*entry);
-            }
-        }
-        if self.bottom && dataset.as_ref().is_none_or(|dataset| dataset.parent.is_none()) {
-            while self.kept.pop_if(|entry| entry.address.is_hole()).is_some() {}
         }
     }
 
@@ -222,8 +156,8 @@ impl Merge {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::catalog::{Action, Change, Snapshot};
-    use crate::key::Address;
+    use crate::catalog::{Action, Change, Dataset, Snapshot};
+    use crate::key::{Address, DatasetId};
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 

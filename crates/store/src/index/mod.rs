@@ -11,13 +11,15 @@ mod merge;
 mod page;
 mod run;
 mod search;
+mod sift;
 
 pub use layer::Layer;
 pub use merge::{Merge, Output, Source};
 pub use page::Page;
 pub use run::{Run, Section};
+pub use sift::{Sieve, Version};
 
-use crate::key::{Address, Key};
+use crate::key::{Address, DatasetId, Key};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Entry {
@@ -43,5 +45,19 @@ impl Entry {
             generation: self.generation,
             address: self.address.plus(key.since(self.key)),
         }
+    }
+}
+
+impl Version for Entry {
+    fn dataset(&self) -> DatasetId {
+        self.key.dataset()
+    }
+
+    fn generation(&self) -> u64 {
+        self.generation
+    }
+
+    fn is_hole(&self) -> bool {
+        self.address.is_hole()
     }
 }

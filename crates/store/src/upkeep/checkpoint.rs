@@ -76,7 +76,8 @@ impl Upkeep {
     /// Turns the layers into a run, and moves the cut to the journal's end.
     async fn flush(&mut self) -> Result<()> {
         let owner = self.owner.clone();
-        let (view, used) = (owner.view(), owner.journal.used.borrow().clone());
+        let (reader, used) = (owner.reader(), owner.journal.used.borrow().clone());
+        let view = &reader.view;
         let (cut, journal_bytes, released) = {
             let mut fresh = owner.fresh.borrow_mut();
             fresh.layer_open = false;
@@ -85,6 +86,7 @@ impl Upkeep {
                     position: fresh.position,
                     catalog: view.catalog.clone(),
                     requests: self.cut_requests(),
+                    counts: owner.counts.borrow().stored(),
                 },
                 fresh.journal_bytes,
                 fresh.released.clone(),
@@ -133,6 +135,8 @@ impl Upkeep {
         for dataset in released.iter().collect::<BTreeSet<_>>() {
             draft.released_blocks += view.tree.blocks.get(dataset).unwrap_or(&0);
         }
+        draft.released_rows |= !released.is_empty() && !draft.rows.is_empty();
+        self.flush_rows(&mut draft, &reader).await?;
         self.install(draft, journal_bytes, view.layers.len()).await?;
 
         self.cut = cut;

@@ -15,10 +15,10 @@ use std::rc::Rc;
 use varve_io::{ErrorKind, Result, breathe};
 
 /// How many entries are merged between breaths.
-const BREATH_ENTRIES: usize = 1024;
+pub const BREATH_ENTRIES: usize = 1024;
 /// A step that has done one such part of its work gives way to a checkpoint. With less, a busy
 /// store's merges would get nowhere.
-const LEAST_PART: usize = 16;
+pub const LEAST_PART: usize = 16;
 
 /// The runs of one merge: its output, then its inputs.
 pub struct Merging(pub Range<usize>);
@@ -49,11 +49,11 @@ impl Cursor<'_> {
 }
 
 /// The newest runs, from `free` on, if there are enough of a like size to be worth merging.
-pub fn like_sized(runs: &[Run], free: usize) -> Option<Range<usize>> {
+pub fn like_sized<R>(runs: &[R], free: usize, bytes: impl Fn(&R) -> u64) -> Option<Range<usize>> {
     let (mut first, mut newer_bytes) = (runs.len(), 0);
-    while first > free && (newer_bytes == 0 || runs[first - 1].bytes() <= 2 * newer_bytes) {
+    while first > free && (newer_bytes == 0 || bytes(&runs[first - 1]) <= 2 * newer_bytes) {
         first -= 1;
-        newer_bytes += runs[first].bytes();
+        newer_bytes += bytes(&runs[first]);
     }
     if runs.len() - first >= 4 {
         return Some(first..runs.len());
@@ -124,8 +124,10 @@ impl Upkeep {
         let mut merge = Merge::new(inputs.len(), self.cut.catalog.clone(), bottom, false, self.page_shape());
         let (mut output, mut dead) = (std::mem::take(&mut draft.runs[runs.start]), Tally::default());
         let (most, mut entries, bytes_before) = (owner.resources.tuning.merge_stacks, 0, output.bytes());
-        let awaited = || owner.backlog_reaches(1) || owner.desk.asked.get() > owner.desk.checkpointed.get();
-        while !merge.is_done() && entries < most && !(entries > most / LEAST_PART && awaited()) {
+        while !merge.is_done()
+            && entries < most
+            && !(entries > most / LEAST_PART && owner.awaits_checkpoint())
+        {
             for (input, (cursor, source)) in cursors.iter_mut().zip(&mut merge.sources).rev().enumerate() {
                 while source.is_hungry() {
                     cursor.feed(&reader, source).await.inspect_err(|_| *unread = Some(input))?;

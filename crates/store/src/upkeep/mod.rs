@@ -14,6 +14,7 @@ mod merge;
 mod meta;
 mod pressure;
 mod repair;
+mod rows;
 mod schedule;
 mod sweep;
 mod victims;
@@ -80,6 +81,10 @@ impl Owner {
         self.wait_until(|| met.get() >= request || !self.pool().writable() || desk.crippled.get()).await
     }
 
+    fn awaits_checkpoint(&self) -> bool {
+        self.backlog_reaches(1) || self.desk.asked.get() > self.desk.checkpointed.get()
+    }
+
     /// Changes whenever a client reads or writes.
     pub fn activity(&self) -> (u64, u64) {
         (self.fresh.borrow().position.sequence, self.totals.read_bytes.get())
@@ -99,6 +104,7 @@ pub struct Upkeep {
     condemned: VecDeque<(u64, Vec<Layout>)>,
     /// Merges under way, from the oldest runs to the newest.
     merges: Vec<merge::Merging>,
+    row_merges: rows::RowMerges,
     detour: detour::Detour,
     errands: errand::Errands,
     survey: repair::Survey,
@@ -118,6 +124,7 @@ impl Upkeep {
             unpublished: None,
             condemned: VecDeque::new(),
             merges: Vec::new(),
+            row_merges: rows::RowMerges::default(),
             detour: detour::Detour::default(),
             errands: errand::Errands::default(),
             survey: repair::Survey::default(),
@@ -182,6 +189,7 @@ impl Upkeep {
             Job::Delete => self.delete_condemned().await,
             Job::Sweep => self.sweep().await,
             Job::Merge(runs) => self.merge(runs).await,
+            Job::MergeRows(runs) => self.merge_rows(runs).await,
             Job::Bury => self.bury().await.inspect_err(|error| self.detour.avoid_dropped(error)),
             Job::Clean(order) => self.clean(order).await,
             Job::Shift(clean::Move { victims, to: varve_pool::Tier::Log }) => self.compact(&victims).await,

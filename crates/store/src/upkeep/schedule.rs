@@ -8,6 +8,7 @@
 use super::clean::Move;
 use super::pressure::Pressure;
 use super::{Upkeep, merge};
+use crate::index::Run;
 use crate::key::BLOCK_BYTES;
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -48,6 +49,7 @@ pub enum Job {
     Sweep,
     /// Of these runs, or the next step of a merge that is under way.
     Merge(Option<Range<usize>>),
+    MergeRows(Option<Range<usize>>),
     /// Frees blocks that a merge has dropped.
     Bury,
     Clean(Move),
@@ -65,6 +67,7 @@ pub enum Kind {
     Survey,
     Sweep,
     Merge,
+    MergeRows,
     Clean,
     Shift,
     Errand,
@@ -80,6 +83,7 @@ impl Job {
             Self::Survey => Kind::Survey,
             Self::Delete | Self::Sweep => Kind::Sweep,
             Self::Merge(_) | Self::Bury => Kind::Merge,
+            Self::MergeRows(_) => Kind::MergeRows,
             Self::Clean(_) => Kind::Clean,
             Self::Shift(_) => Kind::Shift,
             Self::FinishErrand => Kind::Errand,
@@ -323,12 +327,24 @@ impl Upkeep {
         let pressures = self.pressures(desperate);
         let rested = Instant::now() >= self.schedule.move_after;
         let width = self.owner.shape.get().form(Tier::Log).protection.width;
-        let kinds = [Kind::Merge, Kind::Clean, Kind::Compact, Kind::Repair, Kind::Balance, Kind::Shift];
+        let kinds = [
+            Kind::Merge,
+            Kind::MergeRows,
+            Kind::Clean,
+            Kind::Compact,
+            Kind::Repair,
+            Kind::Balance,
+            Kind::Shift,
+        ];
         for _ in kinds {
             self.schedule.turn = (self.schedule.turn + 1) % kinds.len();
             let job = match kinds[self.schedule.turn] {
                 kind if !self.schedule.allows(kind) => None,
                 Kind::Merge => self.merge_due(pressures.first()),
+                Kind::MergeRows => self
+                    .row_merges
+                    .due(&self.owner.view().tree, desperate || self.calm().0)
+                    .map(Job::MergeRows),
                 Kind::Clean => pressures.iter().find_map(|pressure| self.relief(pressure)).map(Job::Clean),
                 Kind::Compact if self.owner.view().serial != self.schedule.tidy_serial => {
                     let is_pressed = !self.merges.is_empty() && self.is_scarce();
@@ -368,7 +384,7 @@ impl Upkeep {
                 return Some(Job::Merge(Some(0..tree.runs.len())));
             }
         }
-        let runs = merge::like_sized(&tree.runs, free);
+        let runs = merge::like_sized(&tree.runs, free, Run::bytes);
         (runs.is_some() || !self.merges.is_empty()).then_some(Job::Merge(runs))
     }
 

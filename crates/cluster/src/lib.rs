@@ -12,6 +12,7 @@ mod memory;
 mod pool;
 mod records;
 mod state;
+mod tenant;
 
 pub use embedded::Embedded;
 pub use ids::{DriveId, Epoch, NodeId, PoolId, StoreId};
@@ -24,3 +25,4 @@ pub use records::{
     decode, encode,
 };
 pub use state::{Change, Entry, Revision, State};
+pub use tenant::{DEFAULT_TENANT, KeyRecord, TenantRecord};

@@ -1,6 +1,6 @@
 //! The map: which nodes, drives and pools there are.
 
-use crate::{DriveId, NodeId, PoolId, PoolRecord};
+use crate::{DriveId, KeyRecord, NodeId, PoolId, PoolRecord, TenantRecord};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::fmt;
@@ -49,6 +49,12 @@ pub struct Map {
     /// The stamps of the last few versions, by which a writer whose reply was lost knows its change.
     #[prost(fixed64, repeated, tag = "16")]
     pub earlier_stamps: Vec<u64>,
+    /// In order of name. The default tenant exists whether or not it is listed.
+    #[prost(message, repeated, tag = "17")]
+    pub tenants: Vec<TenantRecord>,
+    /// In order of access key.
+    #[prost(message, repeated, tag = "18")]
+    pub keys: Vec<KeyRecord>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]

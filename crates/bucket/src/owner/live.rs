@@ -1,0 +1,92 @@
+//! What an owner keeps of its buckets in memory. None of it is needed for safety. No I/O.
+
+use crate::rows::Draft;
+use crate::settings::Settings;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::rc::Rc;
+use std::time::Duration;
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+use varve_dataset::Attributes;
+use varve_io::Result;
+use varve_store::{Catalog, Dataset, DatasetId};
+
+/// A pin lapses when its blob has not been read for this long.
+const PIN_TIME: Duration = Duration::from_secs(300);
+
+/// A bucket's entry in the catalog, decoded.
+pub struct Stated {
+    pub dataset: Rc<Dataset>,
+    pub revision: u64,
+    pub settings: Settings,
+}
+
+/// Of one bucket, since its last rollback.
+#[derive(Default)]
+pub struct Live {
+    rollback: Option<u64>,
+    stated: RefCell<Option<Rc<Stated>>>,
+    /// On record as given out, and not yet used.
+    pub ids: Mutex<Range<u64>>,
+    /// By blob: how many readers, and when one last read.
+    pins: RefCell<BTreeMap<u64, (usize, Instant)>>,
+    /// When each was last written, or first noticed.
+    pub drafts: RefCell<BTreeMap<Draft, Instant>>,
+    pub last_lifecycle: Cell<Option<Instant>>,
+}
+
+impl Live {
+    pub fn stated(&self, dataset: &Rc<Dataset>) -> Result<Rc<Stated>> {
+        let mut kept = self.stated.borrow_mut();
+        if let Some(stated) = kept.as_ref().filter(|stated| Rc::ptr_eq(&stated.dataset, dataset)) {
+            return Ok(stated.clone());
+        }
+        let attributes = Attributes::read(&dataset.attributes)?;
+        let (revision, settings) =
+            (attributes.revision, varve_cluster::decode(&Settings::bytes_of(attributes))?);
+        Ok(kept.insert(Rc::new(Stated { dataset: dataset.clone(), revision, settings })).clone())
+    }
+
+    /// Adds `readers` to a blob's, and notes that it is being read.
+    pub fn pin(&self, blob: u64, readers: usize) {
+        let mut pins = self.pins.borrow_mut();
+        let before = pins.get(&blob).map_or(0, |pin| pin.0);
+        // A reader that began under another owner is known only by its reads.
+        pins.insert(blob, ((before + readers).max(1), Instant::now()));
+    }
+
+    pub fn unpin(&self, blob: u64) {
+        let mut pins = self.pins.borrow_mut();
+        if let Some((readers @ 2.., read)) = pins.remove(&blob) {
+            pins.insert(blob, (readers - 1, read));
+        }
+    }
+
+    pub fn is_pinned(&self, blob: u64) -> bool {
+        self.pins.borrow().contains_key(&blob)
+    }
+
+    pub fn drop_lapsed_pins(&self) {
+        self.pins.borrow_mut().retain(|_, (_, read)| read.elapsed() < PIN_TIME);
+    }
+}
+
+#[derive(Default)]
+pub struct Lives(RefCell<BTreeMap<DatasetId, Rc<Live>>>);
+
+impl Lives {
+    pub fn of(&self, dataset: &Dataset) -> Rc<Live> {
+        let (mut lives, rollback) = (self.0.borrow_mut(), dataset.last_rollback());
+        let live = lives.entry(dataset.id()).or_default();
+        if live.rollback != rollback {
+            *live = Rc::new(Live { rollback, ..Live::default() });
+        }
+        live.clone()
+    }
+
+    pub fn forget_deleted(&self, catalog: &Catalog) {
+        self.0.borrow_mut().retain(|id, _| catalog.get(*id).is_some());
+    }
+}

@@ -7,6 +7,9 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub use varve_listen::Tls;
+use varve_listen::tcp_advice;
+
 /// The smallest budget that has room for the largest request beside the receive buffers.
 pub const MIN_MEMORY_BYTES: u64 = 40 << 20;
 
@@ -20,19 +23,6 @@ pub struct Config {
     pub tls: Option<Tls>,
     /// Bounds the request buffers of all connections together. At least [`MIN_MEMORY_BYTES`].
     pub memory_bytes: u64,
-}
-
-/// PEM files for `NBD_OPT_STARTTLS`.
-#[derive(Clone, Debug)]
-pub struct Tls {
-    /// The server's certificate, then any intermediates.
-    pub certificate: PathBuf,
-    pub key: PathBuf,
-    /// Clients must show a certificate that one of these authorities signed. Implies `required`,
-    /// or a client could dodge the check by never starting TLS.
-    pub client_ca: Option<PathBuf>,
-    /// Refuse TCP clients that do not start TLS.
-    pub required: bool,
 }
 
 /// What the gateway puts up with from its clients.
@@ -69,12 +59,4 @@ pub enum BindError {
         "NBD needs {MIN_MEMORY_BYTES} bytes for its buffers, and was given {0}; give the node more memory"
     )]
     Memory(u64),
-}
-
-fn tcp_advice(cause: &io::Error) -> &'static str {
-    match cause.kind() {
-        io::ErrorKind::AddrInUse => "stop the program that has the port, or choose another port",
-        io::ErrorKind::AddrNotAvailable => "choose an address that this machine has",
-        _ => "choose another address or port",
-    }
 }

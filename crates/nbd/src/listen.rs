@@ -11,13 +11,12 @@ use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
 use socket2::{Domain, SockAddr, Socket, Type};
+use varve_listen::{BACKLOG, bind_tcp};
 
 use crate::config::{BindError, Config, Limits, MIN_MEMORY_BYTES};
 use crate::export::Backend;
 use crate::server::{self, Server};
 use crate::tls::Security;
-
-const BACKLOG: i32 = 1024;
 
 /// Sockets that are bound, but not yet served. Clients that connect meanwhile wait.
 pub struct Listeners {
@@ -61,14 +60,6 @@ impl Listeners {
     pub fn serve(self, backend: impl Backend) -> Server {
         server::start(self, &backend)
     }
-}
-
-fn bind_tcp(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
-    socket.set_reuse_address(true)?;
-    socket.bind(&address.into())?;
-    socket.listen(BACKLOG)?;
-    Ok(socket.into())
 }
 
 /// Removes the socket's file when dropped.

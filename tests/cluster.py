@@ -19,7 +19,7 @@ class Member(Node):
     def __init__(self, root, host, clients, drives=1, **options):
         super().__init__(root, drives=drives, listen=host.address, **options)
         self.name = root.name
-        self.nbd_port, self.admin_port = 10809, 9400
+        self.nbd_port, self.admin_port, self.s3_port = 10809, 9400, 9000
         self.flags += self.move_to(host)
         self.clients = clients
 

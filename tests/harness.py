@@ -18,6 +18,9 @@ VARVE = Path(
     os.environ.get("VARVE_BIN") or Path(os.environ.get("CARGO_TARGET_DIR", REPO / "target"), "debug/varve")
 ).resolve()
 
+# No AWS client that a test starts may look for credentials beyond this machine.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
 KIB, MIB, GIB, TIB = (1 << 10, 1 << 20, 1 << 30, 1 << 40)
 
 # Only a hang should reach this: the tests share slow machines and assert nothing about speed.
@@ -96,6 +99,7 @@ class Node:
         self.listen = listen
         self.nbd_port = free_port()
         self.admin_port = free_port()
+        self.s3_port = free_port()
         # Put before `varve up`, to run it in a network namespace.
         self.prefix = ()
         self.process = None
@@ -106,6 +110,7 @@ class Node:
     def first_flags(self):
         """The flags of the first start. The node remembers them, so later starts pass none."""
         flags = ["--listen", self.listen, "--nbd-port", self.nbd_port, "--admin-port", self.admin_port]
+        flags += ["--s3-port", self.s3_port]
         for path, kind in itertools.zip_longest(self.drives, self.classes):
             flags += ["--drive", f"{path}{self.drive_options}" + (f",class={kind}" if kind else "")]
         return flags + self.flags
@@ -114,6 +119,9 @@ class Node:
         """Runs `varve up`, and does not wait."""
         assert not self.running()
         remembered = [] if self._configured else self.first_flags()
+        if self._configured and not (self.dir / "settings.json").exists():
+            # It has forgotten its port, and the default is one that other tests' nodes would take too.
+            remembered = ["--s3-port", self.s3_port]
         command = [*self.prefix, VARVE, "up", "--dir", self.dir, *remembered, *flags]
         with open(self.root / "stdout", "w") as stdout, open(self.root / "stderr", "a") as stderr:
             self.process = subprocess.Popen(
@@ -195,6 +203,26 @@ class Node:
 
     def wait_protected(self, timeout=PATIENCE_SECONDS):
         wait_for(lambda: self.run("status", check=False).returncode == 0, "full protection", timeout)
+
+    # Buckets.
+
+    def s3_url(self):
+        return f"http://{self.listen}:{self.s3_port}"
+
+    def s3(self, key):
+        """A boto3 client for a key as `varve --json key create` prints it. It tries each request once."""
+        # Most tests need none, and the import takes a while.
+        import boto3
+        from botocore.config import Config
+
+        return boto3.client(
+            "s3",
+            endpoint_url=self.s3_url(),
+            region_name=key["s3_region"],
+            aws_access_key_id=key["access_key"],
+            aws_secret_access_key=key["secret_key"],
+            config=Config(retries={"total_max_attempts": 1}, read_timeout=PATIENCE_SECONDS, proxies={}),
+        )
 
     # Volumes.
 

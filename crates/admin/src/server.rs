@@ -31,9 +31,17 @@ pub type VolumeUris = Box<dyn Fn(&str) -> Vec<String> + Send + Sync>;
 /// Makes a token with which a machine can join the cluster for so long.
 pub type JoinTokens = Box<dyn Fn(Duration) -> Result<JoinToken, varve_node::Error> + Send + Sync>;
 
+/// How clients reach this node's buckets.
+pub struct ObjectGateway {
+    /// Such as `http://127.0.0.1:9000`, unless the port is off.
+    pub url: Option<String>,
+    pub region: String,
+}
+
 pub struct Config {
     pub token: Token,
     pub volume_uris: VolumeUris,
+    pub objects: ObjectGateway,
     /// `None` on a single machine.
     pub join_tokens: Option<JoinTokens>,
     /// Reported in the status; [`crate::scrub_on_schedule`] keeps to it.

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use varve_node::{
-    CephRecord, ColdRecord, DriveClass, DriveReport, DriveSpec, FailureDomain, Flash, NodeReport, PoolReport,
-    QuorumReport, Report, SnapshotInfo, VolumeInfo,
+    CephRecord, ColdRecord, DatasetInfo, DriveClass, DriveReport, DriveSpec, FailureDomain, Flash, KeyInfo,
+    Kind, NodeReport, PoolReport, QuorumReport, Report, SnapshotInfo, TenantInfo,
 };
 
 pub const PREFIX: &str = "/api/v1";
@@ -93,17 +93,18 @@ pub struct SetFlash {
     pub flash: Flash,
 }
 
+/// A volume or a bucket.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Volume {
+pub struct Dataset {
     #[serde(flatten)]
-    pub info: VolumeInfo,
+    pub info: DatasetInfo,
     /// One for each way in which clients can reach it.
     pub uris: Vec<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Volumes {
-    pub volumes: Vec<Volume>,
+    pub volumes: Vec<Dataset>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -114,6 +115,83 @@ pub struct NewVolume {
     pub pool: Option<String>,
     pub tenant: Option<String>,
     pub flash: Option<Flash>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Buckets {
+    pub buckets: Vec<Dataset>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NewBucket {
+    pub name: String,
+    pub pool: Option<String>,
+    pub tenant: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Tenants {
+    pub tenants: Vec<TenantInfo>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Tenant {
+    #[serde(flatten)]
+    pub info: TenantInfo,
+    /// These two are names, in order.
+    pub volumes: Vec<String>,
+    pub buckets: Vec<String>,
+    pub stored_bytes: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NewTenant {
+    pub name: String,
+    pub email: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Key {
+    #[serde(flatten)]
+    pub info: KeyInfo,
+    /// Only in the answer to creating or rotating it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret_key: Option<String>,
+    /// These two are `None` while the node's port for S3 and Swift is off.
+    pub s3_endpoint: Option<String>,
+    pub swift_auth_url: Option<String>,
+    pub s3_region: String,
+    pub swift_user: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Keys {
+    pub keys: Vec<Key>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NewKey {
+    pub name: String,
+    pub buckets: Option<Vec<String>>,
+    pub read_only: Option<bool>,
+}
+
+/// What is left out stays as it is.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct EditKey {
+    /// An empty list stands for all.
+    pub buckets: Option<Vec<String>>,
+    pub read_only: Option<bool>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Rotate {
+    pub grace_seconds: u64,
 }
 
 /// The body of a request that needs only a name: a rename, a new snapshot or a new clone.
@@ -155,9 +233,10 @@ pub struct Moves {
     pub moves: Vec<Moving>,
 }
 
-/// A volume on its way to another pool.
+/// A dataset on its way to another pool.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Moving {
+    /// Its name, also if it is a bucket.
     pub volume: String,
     pub done_bytes: u64,
     pub total_bytes: u64,
@@ -174,6 +253,7 @@ pub struct Rollback {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Snapshot {
     pub dataset: String,
+    pub kind: Kind,
     #[serde(flatten)]
     pub info: SnapshotInfo,
     pub uris: Vec<String>,

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use std::time::Duration;
 use varve_cluster::{NameRecord, Revision, StoreId, StoreRecord, Versioned};
 use varve_io::{ErrorKind, Result, error, fail};
-use varve_store::Store;
+use varve_store::{Dataset, Store};
 
 /// How long another node's reservation is left alone, in case it is about to be used.
 const COURTESY: Duration = Duration::from_secs(1);
@@ -46,7 +46,7 @@ impl Reservation {
     /// The caller holds the catalog from here until the name is committed.
     pub async fn check(&self, store: &Store) -> Result<()> {
         let found = store.records().get::<NameRecord>(&self.name).await?;
-        if found.is_none_or(|found| found.record != NameRecord { store: store.id().0, stamp: self.stamp }) {
+        if found.is_none_or(|found| (found.record.store, found.record.stamp) != (store.id().0, self.stamp)) {
             fail!(Conflict, "someone else is taking the name {} just now", self.name);
         }
         Ok(())
@@ -66,7 +66,7 @@ impl Client {
         }
     }
 
-    pub async fn reserve_name(&self, name: &str, store: StoreId) -> Result<Reservation> {
+    pub async fn reserve_name(&self, name: &str, store: StoreId, kind: i32) -> Result<Reservation> {
         let taken = || error!(Conflict, "{name} already exists; choose another name");
         if let Some(old) = self.records().get::<NameRecord>(name).await? {
             let clear = async {
@@ -85,7 +85,7 @@ impl Client {
                 return Err(taken());
             }
         }
-        let record = NameRecord { store: store.0, stamp: self.cores().random() };
+        let record = NameRecord { store: store.0, stamp: self.cores().random(), kind };
         match self.records().swap(name, Revision::default(), Some(&record)).await {
             Err(error) if error.kind == ErrorKind::Conflict => Err(taken()),
             outcome => outcome.map(|_| Reservation { name: name.to_owned(), stamp: record.stamp }),
@@ -112,7 +112,7 @@ impl Client {
     }
 
     /// Reserves the names of a store's datasets, where a recovery has lost the reservations.
-    pub async fn restore_names(&self, store: &Store) -> Result<()> {
+    pub async fn restore_names(&self, store: &Store, kind_of: impl Fn(&Dataset) -> i32) -> Result<()> {
         let reserved = self.records().list::<NameRecord>().await?;
         // A name that starts with a slash hides a dataset, and needs no reservation.
         for dataset in store.catalog().all().filter(|dataset| !dataset.name.starts_with('/')) {
@@ -123,7 +123,7 @@ impl Client {
                     dataset.name
                 ),
                 Err(_) => {
-                    let record = NameRecord { store: store.id().0, stamp: 0 };
+                    let record = NameRecord { store: store.id().0, stamp: 0, kind: kind_of(dataset) };
                     self.records().swap(&dataset.name, Revision::default(), Some(&record)).await?;
                 }
             }

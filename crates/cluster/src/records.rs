@@ -73,6 +73,9 @@ pub struct NameRecord {
     /// Random. Only a request that bears it may give the store this name.
     #[prost(fixed64, tag = "2")]
     pub stamp: u64,
+    /// The dataset's kind, so that it is known while the store is offline.
+    #[prost(int32, tag = "3")]
+    pub kind: i32,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

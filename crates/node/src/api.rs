@@ -4,9 +4,8 @@
 use crate::control::Control;
 use crate::member::Roster;
 use crate::platform::DriveSpec;
-use crate::pools::{self, DEFAULT_POOL, PoolChange, PoolSpec};
+use crate::pools::{PoolChange, PoolSpec};
 use crate::report::Report;
-use crate::stores::DEFAULT_TENANT;
 use futures_util::future::join_all;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,9 +13,9 @@ use std::time::Duration;
 use tokio::time::timeout;
 use varve_client::{Client, Cores};
 use varve_cluster::{DriveId, Flash, Map, NodeId};
+use varve_dataset::manage::Change;
+use varve_dataset::{DatasetInfo, Kind};
 use varve_io::{Progress, Result, fail};
-use varve_volume::VolumeInfo;
-use varve_volume::manage::{self, Change};
 
 const HAND_OVER_TIME: Duration = Duration::from_secs(6);
 const MOST_GRACE_SECONDS: u64 = 30 * 86_400;
@@ -124,33 +123,24 @@ impl Node {
         self.run(async move |control, _| control.change_map(set).await).await
     }
 
-    /// The volumes that share its store go with it. They stay on that node whenever it can take them.
-    pub async fn move_volume_to_node(&self, volume: &str, node: &str) -> Result<VolumeInfo> {
-        let (name, node) = (volume.to_owned(), node.to_owned());
-        self.run(async move |control, client| control.move_to_node(&client, &name, &node).await).await?;
-        self.volume(volume).await
+    pub async fn move_volume_to_node(&self, volume: &str, node: &str) -> Result<DatasetInfo> {
+        self.move_to_node(Kind::Volume, volume, node).await
     }
 
-    /// Returns once the volume has the new pool's protection.
     pub async fn move_volume_to_pool(
         &self,
         volume: &str,
         pool: &str,
         progress: Progress,
-    ) -> Result<VolumeInfo> {
-        let (name, pool) = (volume.to_owned(), pool.to_owned());
-        self.run(async move |control, client| {
-            control.move_to_pool(&client, &name, (Some(&pool), None), progress).await
-        })
-        .await?;
-        self.volume(volume).await
+    ) -> Result<DatasetInfo> {
+        self.move_to_pool(Kind::Volume, volume, pool, progress).await
     }
 
     /// Pins a volume to the flash of its pool, keeps it off, or leaves that to the pool.
-    pub async fn set_flash(&self, volume: &str, flash: Flash, progress: Progress) -> Result<VolumeInfo> {
+    pub async fn set_flash(&self, volume: &str, flash: Flash, progress: Progress) -> Result<DatasetInfo> {
         let name = volume.to_owned();
         self.run(async move |control, client| {
-            control.move_to_pool(&client, &name, (None, Some(flash)), progress).await
+            control.move_to_pool(&client, (Kind::Volume, &name), (None, Some(flash)), progress).await
         })
         .await?;
         self.volume(volume).await
@@ -197,13 +187,12 @@ impl Node {
         self.control.scrubber.request()
     }
 
-    pub async fn volumes(&self) -> Result<Vec<VolumeInfo>> {
-        self.run(async |_, client| varve_volume::list(&client).await).await
+    pub async fn volumes(&self) -> Result<Vec<DatasetInfo>> {
+        self.datasets(Some(Kind::Volume), None).await
     }
 
-    pub async fn volume(&self, name: &str) -> Result<VolumeInfo> {
-        let name = name.to_owned();
-        self.run(async move |_, client| varve_volume::describe(&client, &name).await).await
+    pub async fn volume(&self, name: &str) -> Result<DatasetInfo> {
+        self.dataset(Some(Kind::Volume), name).await
     }
 
     pub async fn create_volume(
@@ -212,7 +201,7 @@ impl Node {
         size_bytes: u64,
         pool: Option<&str>,
         tenant: Option<&str>,
-    ) -> Result<VolumeInfo> {
+    ) -> Result<DatasetInfo> {
         self.create_volume_with(name, size_bytes, pool, tenant, Flash::Auto).await
     }
 
@@ -223,80 +212,43 @@ impl Node {
         pool: Option<&str>,
         tenant: Option<&str>,
         flash: Flash,
-    ) -> Result<VolumeInfo> {
-        manage::check_new(name, size_bytes)?;
-        if let Some(tenant) = tenant.filter(|tenant| *tenant != DEFAULT_TENANT) {
-            varve_volume::check_name("tenant", tenant)?;
-            fail!(NotFound, "there is no tenant named {tenant}; this release has only `{DEFAULT_TENANT}`");
-        }
-        let (owned, pool) = (name.to_owned(), pool.unwrap_or(DEFAULT_POOL).to_owned());
+    ) -> Result<DatasetInfo> {
+        varve_volume::check_new(name, size_bytes)?;
+        let (owned, pool, tenant) = (name.to_owned(), pool.map(str::to_owned), tenant.map(str::to_owned));
         let create = async move |control: Arc<Control>, client: Client| {
             let _turn = control.turn.lock().await;
-            control.refresh_map().await?;
-            let pool = pools::named(&control.map(), &pool)?.clone();
-            control.check_flash(&pool, flash)?;
-            let store = control.store_for(&pool, flash).await?;
-            manage::create(&client, store, &owned, size_bytes, control.platform.unix_seconds()).await
+            let store = control.place(pool.as_deref(), tenant.as_deref(), flash).await?;
+            varve_volume::create(&client, store, &owned, size_bytes, control.platform.unix_seconds()).await
         };
         self.run(create).await?;
         self.volume(name).await
     }
 
-    async fn change(&self, volume: &str, change: Change) -> Result<()> {
-        let volume = volume.to_owned();
-        let change = async move |control: Arc<Control>, client: Client| {
-            let _turn = control.turn.lock().await;
-            manage::change(&client, &volume, change).await
-        };
-        self.run(change).await
-    }
-
-    async fn change_and_show(&self, volume: &str, change: Change, shown: &str) -> Result<VolumeInfo> {
-        self.change(volume, change).await?;
+    async fn change_and_show(&self, volume: &str, change: Change, shown: &str) -> Result<DatasetInfo> {
+        self.change(Some(Kind::Volume), volume, change).await?;
         self.volume(shown).await
     }
 
-    pub async fn grow_volume(&self, name: &str, size_bytes: u64) -> Result<VolumeInfo> {
+    pub async fn grow_volume(&self, name: &str, size_bytes: u64) -> Result<DatasetInfo> {
         self.change_and_show(name, Change::Grow { size_bytes }, name).await
     }
 
-    pub async fn rename_volume(&self, name: &str, to: &str) -> Result<VolumeInfo> {
+    pub async fn rename_volume(&self, name: &str, to: &str) -> Result<DatasetInfo> {
         self.change_and_show(name, Change::Rename { to: to.to_owned() }, to).await
     }
 
     /// Refuses while clients are connected, unless `force`. Its clones live on.
     pub async fn delete_volume(&self, name: &str, with_snapshots: bool, force: bool) -> Result<()> {
-        self.change(name, Change::Delete { with_snapshots, force }).await
+        self.change(Some(Kind::Volume), name, Change::Delete { with_snapshots, force }).await
     }
 
     /// Replaces the list of networks whose clients may connect.
-    pub async fn set_allow(&self, name: &str, networks: &[String]) -> Result<VolumeInfo> {
+    pub async fn set_allow(&self, name: &str, networks: &[String]) -> Result<DatasetInfo> {
         self.change_and_show(name, Change::Allow { networks: networks.to_vec() }, name).await
     }
 
-    pub async fn edit_allow(&self, name: &str, add: &[String], remove: &[String]) -> Result<VolumeInfo> {
+    pub async fn edit_allow(&self, name: &str, add: &[String], remove: &[String]) -> Result<DatasetInfo> {
         self.change_and_show(name, Change::EditAllow { add: add.to_vec(), remove: remove.to_vec() }, name)
             .await
-    }
-
-    pub async fn create_snapshot(&self, volume: &str, snapshot: &str) -> Result<VolumeInfo> {
-        let now_unix = self.control.platform.unix_seconds();
-        self.change_and_show(volume, Change::Snapshot { name: snapshot.to_owned(), now_unix }, volume).await
-    }
-
-    /// Its readers are disconnected. Its clones live on.
-    pub async fn delete_snapshot(&self, volume: &str, snapshot: &str) -> Result<VolumeInfo> {
-        self.change_and_show(volume, Change::DeleteSnapshot { name: snapshot.to_owned() }, volume).await
-    }
-
-    /// Later snapshots are kept. Refuses while clients are connected, unless `force`.
-    pub async fn rollback(&self, volume: &str, snapshot: &str, force: bool) -> Result<VolumeInfo> {
-        self.change_and_show(volume, Change::RollBack { snapshot: snapshot.to_owned(), force }, volume).await
-    }
-
-    pub async fn clone_snapshot(&self, volume: &str, snapshot: &str, name: &str) -> Result<VolumeInfo> {
-        let now_unix = self.control.platform.unix_seconds();
-        let clone = Change::Clone { snapshot: snapshot.to_owned(), name: name.to_owned(), now_unix };
-        self.change_and_show(volume, clone, name).await
     }
 }

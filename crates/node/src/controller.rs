@@ -29,6 +29,7 @@ pub struct Postings {
     pub seats: Vec<Seat>,
     pub stores: Vec<(Posting, PoolId)>,
     pub flash: BTreeMap<StoreId, Flash>,
+    pub tenants: BTreeMap<StoreId, String>,
 }
 
 impl Postings {
@@ -81,6 +82,10 @@ impl Control {
         Ok(Postings {
             seats: self.seats(),
             flash: records.iter().map(|found| (StoreId(found.record.id), found.record.flash())).collect(),
+            tenants: records
+                .iter()
+                .map(|found| (StoreId(found.record.id), found.record.tenant.clone()))
+                .collect(),
             stores: records.into_iter().map(|found| post(found.record)).collect(),
         })
     }

@@ -5,12 +5,15 @@
 
 mod api;
 mod assign;
+mod buckets;
 mod calls;
 mod control;
 mod controller;
+mod datasets;
 mod drives;
 mod gather;
 mod intake;
+mod keys;
 mod member;
 mod moves;
 mod nodes;
@@ -30,16 +33,21 @@ mod start;
 mod stores;
 mod summary;
 mod supervise;
+mod tenants;
 
 pub use api::Node;
 pub use assign::{Posting, Seat, assign};
+pub use keys::{Issued, KeyInfo, Narrowing};
 pub use member::{FIRST_NODE, Membership, Quorum, Roster, admit_node};
 pub use platform::{DriveSpec, Opened, Platform};
 pub use pools::{PoolChange, PoolSpec};
 pub use recover::{Recovered, Salvage};
 pub use report::*;
 pub use start::{Config, MIN_MEMORY_BYTES, Setup};
+pub use tenants::TenantInfo;
 pub use varve_client::Cores;
-pub use varve_cluster::{CephRecord, ColdRecord, DriveClass, FailureDomain, Flash, Protection};
+pub use varve_cluster::{
+    CephRecord, ColdRecord, DEFAULT_TENANT, DriveClass, FailureDomain, Flash, Protection,
+};
+pub use varve_dataset::{DatasetInfo, Kind, SnapshotInfo, check_name};
 pub use varve_io::{Error, ErrorKind, Progress};
-pub use varve_volume::{SnapshotInfo, VolumeInfo};

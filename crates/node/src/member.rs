@@ -63,7 +63,7 @@ pub(crate) fn add_node(map: &mut Map) -> NodeId {
 
 /// Finds a node by its name or its id.
 pub(crate) fn node_named<'a>(map: &'a Map, name: &str) -> Result<&'a NodeRecord> {
-    varve_volume::check_name("node", name)?;
+    varve_dataset::check_name("node", name)?;
     let by_name = map.nodes.iter().find(|node| node.name == name);
     by_name
         .or_else(|| map.node(NodeId(name.parse().ok()?)))

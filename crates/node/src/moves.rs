@@ -1,4 +1,4 @@
-//! Moves a volume to another node or pool, or onto or off the flash, while it is in use.
+//! Moves a dataset to another node or pool, or onto or off the flash, while it is in use.
 
 use crate::calls::HandOver;
 use crate::control::Control;
@@ -6,6 +6,7 @@ use crate::stores::Passing;
 use std::time::Duration;
 use varve_client::Client;
 use varve_cluster::{Flash, NameRecord, NodeId, PoolId, PoolRecord, StoreId};
+use varve_dataset::{Kind, describe, store_of};
 use varve_io::{ErrorKind, Progress, Result, error, fail};
 use varve_pool::{Reserve, Tier};
 
@@ -36,8 +37,14 @@ impl Control {
         }
     }
 
-    pub async fn move_to_node(&self, client: &Client, volume: &str, name: &str) -> Result<()> {
-        let (store, node) = (varve_volume::store_of(client, volume).await?, self.node_named(name).await?);
+    pub async fn move_to_node(
+        &self,
+        client: &Client,
+        (kind, dataset): (Kind, &str),
+        name: &str,
+    ) -> Result<()> {
+        describe(client, Some(kind), dataset).await?;
+        let (store, node) = (store_of(client, Some(kind), dataset).await?, self.node_named(name).await?);
         if node != self.this() {
             self.probe(node).await;
         }
@@ -65,19 +72,19 @@ impl Control {
         Ok(())
     }
 
-    /// If the volume is alone in its store, the store takes the new terms, and its upkeep then brings
-    /// each segment into line. Otherwise the volume is copied to another store, as it is when only its
+    /// If the dataset is alone in its store, the store takes the new terms, and its upkeep then brings
+    /// each segment into line. Otherwise the dataset is copied to another store, as it is when only its
     /// old pool knows where some of its data lies.
     pub async fn move_to_pool(
         &self,
         client: &Client,
-        volume: &str,
+        (kind, dataset): (Kind, &str),
         (name, flash): (Option<&str>, Option<Flash>),
         progress: Progress,
     ) -> Result<()> {
         self.refresh_map().await?;
         let (store, info) =
-            (varve_volume::store_of(client, volume).await?, varve_volume::describe(client, volume).await?);
+            (store_of(client, Some(kind), dataset).await?, describe(client, Some(kind), dataset).await?);
         let (map, name) = (self.map(), name.unwrap_or(&info.pool));
         let (old, pool) = (crate::pools::named(&map, &info.pool)?, crate::pools::named(&map, name)?);
         flash.map(|flash| self.check_flash(pool, flash)).transpose()?;
@@ -87,7 +94,7 @@ impl Control {
             let (from, to) =
                 (inventory.tiers(old, info.flash).capacity, inventory.tiers(pool, flash).capacity);
             let names = self.records().list::<NameRecord>().await?;
-            let is_copied = names.iter().any(|other| other.record.store == store.0 && other.name != volume)
+            let is_copied = names.iter().any(|other| other.record.store == store.0 && other.name != dataset)
                 || (old.id != pool.id && (old.ceph.is_some() || old.cold.is_some() || pool.ceph.is_some()));
             let freed_bytes = match is_copied || from.class != to.class {
                 true => 0,
@@ -99,15 +106,18 @@ impl Control {
                 let part = if flash == Flash::Always { "the flash of " } else { "" };
                 fail!(
                     NoSpace,
-                    "{part}the pool {name} has too little room for {}{volume}",
+                    "{part}the pool {name} has too little room for {}{dataset}",
                     if is_copied { "a copy of " } else { "" }
                 );
             }
             if is_copied {
                 let turn = self.turn.lock().await;
-                let to = self.store_for(pool, flash).await?;
+                let to = self.store_for(pool, &info.tenant, flash).await?;
                 drop(turn);
-                return varve_volume::move_to_store(client, volume, to, &progress).await;
+                return match kind {
+                    Kind::Volume => varve_volume::move_to_store(client, dataset, to, &progress).await,
+                    Kind::Bucket => varve_bucket::move_to_store(client, dataset, to, &progress).await,
+                };
             }
             self.pass(store, |owner| Passing {
                 pool: Some(PoolId(pool.id)),
@@ -120,7 +130,7 @@ impl Control {
         loop {
             let stores = self.observe_stores().await?;
             let found = stores.into_iter().find(|found| found.id == store && found.pool.0 == pool.id);
-            let Some(found) = found else { fail!(Conflict, "{volume} has been moved or deleted meanwhile") };
+            let Some(found) = found else { fail!(Conflict, "{dataset} has been moved or deleted meanwhile") };
             if let Some(health) = found.health.filter(|health| health.noted) {
                 let left_bytes = health.degraded_bytes - health.stuck_bytes;
                 total_bytes = left_bytes.max(total_bytes);

@@ -83,7 +83,7 @@ pub async fn clear_out(client: &Client, pool: &PoolRecord, retired: &[u32]) -> R
             let cause = engine.trouble().unwrap_or(cause.to_string());
             fail!(
                 Unavailable,
-                "the pool {} is deleted, but some of its objects are left: {cause}",
+                "the deletion is done, but has left some objects of the pool {} behind: {cause}",
                 pool.name
             );
         }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use varve_cluster::DriveClass;
 use varve_io::{Disk, FileDisk, LocalFuture, Main, ModelledDisk, Progress, Result, error, fail};
 use varve_pool::Backends;
@@ -11,6 +11,9 @@ use varve_pool::Backends;
 pub const DEFAULT_DRIVE_BYTES: u64 = 4 << 30;
 /// A variable for benchmarks. The drives that it lists are slowed to the pace of a disk.
 const MODELLED_DISKS: &str = "VARVE_MODELLED_DISKS";
+/// A variable for tests, which cannot wait days for a bucket's lifecycle rules.
+const LIFECYCLE_DAY: &str = "VARVE_LIFECYCLE_DAY_SECONDS";
+const DAY: Duration = Duration::from_secs(86_400);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct DriveSpec {
@@ -49,8 +52,25 @@ pub trait Platform: Send + Sync {
 
     fn random(&self) -> u64;
 
-    /// It decides only when data changes tiers, so nothing is lost if it is wrong.
+    /// It decides when data changes tiers, and when objects expire. No safety rule rests on it.
     fn unix_seconds(&self) -> u64;
+
+    /// For the times of objects.
+    fn unix_ms(&self) -> u64 {
+        self.unix_seconds().saturating_mul(1000)
+    }
+
+    /// How long a day of a bucket's lifecycle rules is.
+    fn lifecycle_day(&self) -> Duration {
+        DAY
+    }
+}
+
+pub fn lifecycle_day() -> Result<Duration> {
+    let Some(text) = std::env::var_os(LIFECYCLE_DAY).filter(|text| !text.is_empty()) else { return Ok(DAY) };
+    let day = text.to_str().and_then(|text| text.parse().ok()).map(Duration::from_secs);
+    day.filter(|day| !day.is_zero() && *day <= DAY)
+        .ok_or_else(|| error!(Invalid, "{LIFECYCLE_DAY} must be a whole number from 1 to {}", DAY.as_secs()))
 }
 
 pub struct Machine;
@@ -114,5 +134,13 @@ impl Platform for Machine {
 
     fn unix_seconds(&self) -> u64 {
         SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs())
+    }
+
+    fn unix_ms(&self) -> u64 {
+        SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
+    }
+
+    fn lifecycle_day(&self) -> Duration {
+        lifecycle_day().unwrap_or(DAY)
     }
 }

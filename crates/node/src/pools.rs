@@ -159,14 +159,14 @@ pub fn fit_automatic(map: &mut Map, is_up: impl Fn(&DriveRecord) -> bool) {
 }
 
 pub fn named<'a>(map: &'a Map, name: &str) -> Result<&'a PoolRecord> {
-    varve_volume::check_name("pool", name)?;
+    varve_dataset::check_name("pool", name)?;
     map.pool_named(name)
         .ok_or_else(|| error!(NotFound, "there is no pool named {name}; see `varve pool list`"))
 }
 
 impl Control {
     pub async fn create_pool(&self, PoolSpec { name, class, ceph, terms }: PoolSpec) -> Result<()> {
-        varve_volume::check_name("pool", &name)?;
+        varve_dataset::check_name("pool", &name)?;
         match (&ceph, terms.protection, class) {
             (None, None, _) => fail!(Invalid, "a pool needs a protection, such as copies:2 or ec:4+2"),
             (Some(_), _, Some(_)) => fail!(Invalid, "a pool on Ceph uses no class of drive"),
@@ -246,16 +246,16 @@ impl Control {
         let stores = self.observe_stores().await?.into_iter().filter(|store| store.pool.0 == pool.id);
         let Some(stores) = stores.map(|store| Some((store.id, store.node?))).collect::<Option<Vec<_>>>()
         else {
-            fail!(
-                Unavailable,
-                "part of the pool {name} is offline, and may hold volumes; see `varve status`"
-            );
+            fail!(Unavailable, "part of the pool {name} is offline, and may hold data; see `varve status`");
         };
-        if let Some(volume) = varve_volume::list(client).await?.iter().find(|volume| volume.pool == name) {
+        if let Some(dataset) =
+            varve_dataset::list(client, None).await?.iter().find(|found| found.pool == name)
+        {
             fail!(
                 Conflict,
-                "the pool {name} is not empty; delete its volumes first, such as {}",
-                volume.name
+                "the pool {name} is not empty; delete its {}s first, such as {}",
+                dataset.kind,
+                dataset.name
             );
         }
         for &(store, node) in &stores {
@@ -272,7 +272,7 @@ impl Control {
         let is_used = self.postings().await?.stores.iter().any(|(_, of)| of.0 == pool.id);
         self.change_map(|map| {
             if is_used || map.last_store != last_store {
-                fail!(Conflict, "a volume is being created just now; try again");
+                fail!(Conflict, "a volume or a bucket is being created just now; try again");
             }
             map.pools.retain(|other| other.id != pool.id);
             Ok(())

@@ -156,7 +156,7 @@ pub struct PoolReport {
     pub unreachable_bytes: u64,
     /// Blocks found bad on every copy.
     pub lost_blocks: u64,
-    /// One reason for each of the pool's stores that cannot open. Their volumes are offline.
+    /// One reason for each of the pool's stores that cannot open. Their datasets are offline.
     pub offline: Vec<String>,
     /// The log tier if it differs from the capacity tier, then that, and the cold tier if there is one.
     pub tiers: Vec<TierReport>,

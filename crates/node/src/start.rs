@@ -69,6 +69,7 @@ impl Node {
         if memory_bytes < MIN_MEMORY_BYTES {
             fail!(Invalid, "a node needs at least {} MiB of memory", MIN_MEMORY_BYTES >> 20);
         }
+        crate::platform::lifecycle_day()?;
         let most_cores = (memory_bytes / CORE_BYTES).min(1024) as usize;
         let cores = config
             .cores
@@ -109,7 +110,7 @@ impl Node {
         for (kind, name) in
             membership.iter().flat_map(|member| [("node", &member.name), ("rack", &member.rack)])
         {
-            name.as_ref().map(|name| varve_volume::check_name(kind, name)).transpose()?;
+            name.as_ref().map(|name| varve_dataset::check_name(kind, name)).transpose()?;
         }
         let (shelf, dice) = (
             Arc::new(
@@ -147,7 +148,10 @@ impl Node {
                     (Resources::new(cache_bytes, layer_bytes, tuning), shared.platform.clone());
                 resources.unix_seconds = Box::new(move || clock.unix_seconds());
                 let equip = move |server: &mut Server, client: &Client| {
+                    varve_dataset::serve(server, client);
                     varve_volume::serve(server, client);
+                    varve_bucket::serve(server, client);
+                    varve_bucket::serve_moves(server, client);
                     crate::calls::serve(server, &shared);
                 };
                 mailbox.serve(resources, Box::new(equip))

@@ -17,7 +17,6 @@ use varve_io::{ErrorKind, Result, error, fail};
 use varve_pool::{Reserve, Tier};
 use varve_store::{Opening, Store};
 
-pub const DEFAULT_TENANT: &str = "default";
 /// Each store keeps a few segments open, so a small pool has few stores.
 const SEGMENTS_PER_STORE: u64 = 32;
 /// How long a store that is being handed over may take for a last checkpoint, while it still serves.
@@ -108,9 +107,9 @@ impl Control {
         if !self.status().able {
             fail!(Unavailable, "{} takes no stores just now", self.this());
         }
-        let flash = record.flash();
+        let (flash, day) = (record.flash(), self.platform.lifecycle_day());
         let outcome =
-            self.cores.run(changing.core, move |client| open_here(client, store, pool, flash)).await;
+            self.cores.run(changing.core, move |client| open_here(client, store, pool, flash, day)).await;
         match &outcome {
             Ok(()) => drop(self.seen().offline.remove(&store)),
             Err(error) => match self.let_go(&changing, |_| ()).await {
@@ -210,7 +209,7 @@ impl Control {
             let _catalog = opening.lock_catalog().await;
             opening.barrier().await?;
             if let Some(dataset) = opening.catalog().all().next() {
-                fail!(Conflict, "the pool is not empty; delete its volumes first, such as {}", dataset.name);
+                fail!(Conflict, "{} has just been created or moved there; delete it first", dataset.name);
             }
             client.disown(store);
             opening.close();
@@ -230,8 +229,9 @@ impl Control {
         self.change_map_and(retire).await
     }
 
-    /// The store for a new dataset: a new one while there are cores without one, else the emptiest.
-    pub async fn store_for(&self, pool: &PoolRecord, flash: Flash) -> Result<StoreId> {
+    /// The store for a new dataset: a new one while the tenant has fewer than there are cores, else its
+    /// emptiest.
+    pub async fn store_for(&self, pool: &PoolRecord, tenant: &str, flash: Flash) -> Result<StoreId> {
         let shape = self.shelf.shape(pool, flash);
         if let Some(trouble) =
             pool.ceph.as_ref().and_then(|record| self.shelf.ceph(record).standing().trouble)
@@ -248,22 +248,23 @@ impl Control {
         let (postings, names) = (self.postings().await?, self.records().list::<NameRecord>().await?);
         let is_alike =
             |(posting, of): &&(Posting, PoolId)| of.0 == pool.id && postings.flash[&posting.store] == flash;
-        let stores = || postings.stores.iter().filter(is_alike).map(|(posting, _)| posting);
+        let alike = || postings.stores.iter().filter(is_alike).map(|(posting, _)| posting);
+        let stores = || alike().filter(|posting| postings.tenants[&posting.store] == tenant);
         let datasets = |store: &StoreId| names.iter().filter(|name| name.record.store == store.0).count();
         let serves = |posting: &&Posting| postings.seats.iter().any(|seat| Some(seat.node) == posting.owner);
         let emptiest = stores().filter(serves).map(|posting| posting.store).min_by_key(datasets);
         let cores: u32 = postings.seats.iter().map(|seat| seat.cores).sum();
-        let needed_bytes = (stores().count() as u64 + 1) * SEGMENTS_PER_STORE * shape.segment_bytes;
+        let needed_bytes = (alike().count() as u64 + 1) * SEGMENTS_PER_STORE * shape.segment_bytes;
         let may_add = stores().count() < cores as usize
             && self.shelf.room_bytes(pool, flash, Tier::Log, Reserve::Write) >= needed_bytes;
         match emptiest.filter(|store| datasets(store) == 0 || !may_add) {
             Some(store) => Ok(store),
-            None => self.create_store(pool, flash).await,
+            None => self.create_store(pool, tenant, flash).await,
         }
     }
 
     /// Makes an empty store, and has it opened on the node with the most cores to spare.
-    pub async fn create_store(&self, pool: &PoolRecord, flash: Flash) -> Result<StoreId> {
+    pub async fn create_store(&self, pool: &PoolRecord, tenant: &str, flash: Flash) -> Result<StoreId> {
         if self.shelf.room_bytes(pool, flash, Tier::Log, Reserve::Write) == 0 {
             fail!(NoSpace, "the pool {} is full; delete or trim some data, or add a drive", pool.name);
         }
@@ -278,11 +279,12 @@ impl Control {
                 .ok()
                 .filter(|found| found.id == pool.id)
                 .ok_or_else(|| error!(NotFound, "the pool {} has just been deleted", pool.name))?;
+            crate::tenants::check_exists(map, tenant)?;
             map.last_store += 1;
             let record = StoreRecord {
                 id: map.last_store,
                 pool: pool.id,
-                tenant: DEFAULT_TENANT.to_owned(),
+                tenant: tenant.to_owned(),
                 salt: self.platform.random(),
                 generation: map.generation,
                 home: home.0,
@@ -300,7 +302,7 @@ impl Control {
     }
 }
 
-async fn open_here(client: Client, id: StoreId, pool: PoolRecord, flash: Flash) -> Result<()> {
+async fn open_here(client: Client, id: StoreId, pool: PoolRecord, flash: Flash, day: Duration) -> Result<()> {
     let store = Store::open(Opening {
         records: client.records().clone(),
         pool: varve_pool::open(client.reach().clone(), pool, id, flash),
@@ -309,8 +311,9 @@ async fn open_here(client: Client, id: StoreId, pool: PoolRecord, flash: Flash) 
         resources: client.resources().clone(),
     })
     .await?;
-    client.restore_names(&store).await.inspect_err(|_| store.close())?;
-    varve_volume::resume_moves(&client, &store);
+    varve_dataset::restore_names(&client, &store).await.inspect_err(|_| store.close())?;
+    varve_dataset::moving::resume(&client, &store);
+    varve_bucket::tend(&store, day);
     client.own(store);
     Ok(())
 }

@@ -52,7 +52,7 @@ impl Demand {
         let map_bytes = bytes(change("", none, Some(map)));
         let lease_bytes =
             bytes(change(&nodes.to_string(), none, Some(&LeaseRecord { holder, doubted: false, writes: 2 })));
-        let name = NameRecord { store: stores as u32, stamp: u64::MAX };
+        let name = NameRecord { store: stores as u32, stamp: u64::MAX, kind: 0 };
         let name_bytes = bytes(change("pvc-00000000-0000-0000-0000-000000000000", none, Some(&name)));
         let store_bytes =
             busy.iter().map(|commits| commits.record_bytes).fold(trickle.record_bytes, usize::max);

@@ -59,4 +59,4 @@ pub use span::{touched, trim_to};
 pub use store::{Store, Stretch};
 pub use takeover::Opening;
 pub use transaction::Transaction;
-pub use transfer::{Changed, Transfer, Transfers};
+pub use transfer::{Changed, Survey, Transfer, Transfers};

@@ -32,6 +32,8 @@ pub struct Endpoints {
     pub admin: Option<SocketAddr>,
     pub nbd: Option<SocketAddr>,
     pub nbd_socket: Option<PathBuf>,
+    /// Swift is there too.
+    pub s3: Option<SocketAddr>,
 }
 
 impl Versioned for Endpoints {

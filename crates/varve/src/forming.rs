@@ -165,7 +165,7 @@ impl Forming {
 
     fn check_names(&self) -> Result<()> {
         for (what, name) in [("node", &self.node_name), ("rack", &self.rack)] {
-            name.as_ref().map(|name| varve_volume::check_name(what, name)).transpose()?;
+            name.as_ref().map(|name| varve_node::check_name(what, name)).transpose()?;
         }
         if self.node_name.as_ref().is_some_and(|name| name.parse::<u32>().is_ok()) {
             return Err(Error::invalid("a node's name cannot be a number, which would be taken for its id"));

@@ -2,6 +2,7 @@
 
 use crate::directory::Endpoints;
 use crate::error::{Context, Error, Result};
+use crate::objects;
 use crate::settings::{Settings, TlsMode};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -11,6 +12,7 @@ use tokio::net::TcpListener;
 pub struct Sockets {
     pub admin: Option<TcpListener>,
     pub nbd: varve_nbd::Listeners,
+    pub objects: Option<objects::Port>,
     pub endpoints: Endpoints,
 }
 
@@ -37,12 +39,14 @@ impl Sockets {
         };
         let admin_address =
             admin.as_ref().map(TcpListener::local_addr).transpose().context("the admin socket")?;
+        let objects = objects::Port::bind(settings)?;
         let endpoints = Endpoints {
             admin: admin_address.map(reachable),
             nbd: nbd.tcp_address().map(reachable),
             nbd_socket: settings.nbd_socket.clone(),
+            s3: objects.as_ref().map(|port| reachable(port.address())),
         };
-        Ok(Sockets { admin, nbd, endpoints })
+        Ok(Sockets { admin, nbd, objects, endpoints })
     }
 }
 
@@ -78,7 +82,7 @@ mod tests {
     #[test]
     fn uris_name_every_way_in() {
         let nbd = Some(reachable("[::]:10809".parse().unwrap()));
-        let endpoints = Endpoints { admin: None, nbd, nbd_socket: Some("/run/a b&c.sock".into()) };
+        let endpoints = Endpoints { admin: None, nbd, nbd_socket: Some("/run/a b&c.sock".into()), s3: None };
         assert_eq!(
             nbd_uris(&endpoints, TlsMode::Required)("db@monday"),
             ["nbds://[::1]:10809/db@monday", "nbd+unix:///db@monday?socket=/run/a%20b%26c.sock"]

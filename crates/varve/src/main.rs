@@ -8,6 +8,7 @@ mod directory;
 mod error;
 mod forming;
 mod gateways;
+mod objects;
 mod output;
 mod process;
 mod settings;

@@ -71,6 +71,11 @@ pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Vec
     rows.iter().map(line).collect()
 }
 
+/// Values beside their labels.
+pub fn fields(fields: Vec<(&str, String)>) -> Vec<String> {
+    table(fields.into_iter().map(|(label, value)| [label.to_owned(), value]))
+}
+
 pub fn headed_table<const N: usize>(
     head: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,

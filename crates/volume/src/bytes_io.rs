@@ -3,16 +3,15 @@
 //! Invariant: a block that is only partly written is read, changed and written back under a lock
 //! that keeps every other write off it. Otherwise one of two writes to its halves could be lost.
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 use varve_client::Operation;
-use varve_io::{Payload, Result};
+use varve_io::Result;
 use varve_rpc::{Attached, Lane};
 use varve_store::{
-    Access, BLOCK_BYTES, Found, Key, Located, NEAR_BLOCKS, Placed, RequestId, Session, SessionId, Store,
-    Transaction,
+    Access, BLOCK_BYTES, Found, Key, Placed, RequestId, Session, SessionId, Store, Transaction, touched,
 };
 
 const BLOCK: u64 = BLOCK_BYTES as u64;
@@ -26,19 +25,6 @@ pub struct Extent {
 
 fn key(session: &Session, block: u64) -> Key {
     Key::new(session.dataset, 0, block)
-}
-
-/// The blocks that some bytes touch.
-pub fn touched(offset: u64, length: u64) -> Range<u64> {
-    offset / BLOCK..(offset + length).div_ceil(BLOCK)
-}
-
-/// Cuts the blocks that some bytes touch down to those bytes.
-pub fn trim_to(mut blocks: Payload, offset: u64, length: u64) -> Payload {
-    let last = blocks.last_mut().expect("some block was read");
-    last.truncate(last.len() - ((offset + length).next_multiple_of(BLOCK) - offset - length) as usize);
-    blocks[0].advance((offset % BLOCK) as usize);
-    blocks
 }
 
 /// Splits bytes into a part of a block, whole blocks, and a part of a block. Any may be empty.
@@ -77,9 +63,9 @@ async fn patch(store: &Store, session: &Session, id: RequestId, offset: u64, byt
     let mut block = store.read(key, 1, session.moment).await?.concat();
     block[(offset % BLOCK) as usize..][..bytes.len()].copy_from_slice(bytes);
     let transaction = match block.iter().all(|byte| *byte == 0) {
-        true => Transaction::default().zero(key, 1).zeroing(),
+        true => Transaction::default().zero(key, 1).trimming(),
         false if bytes.iter().all(|byte| *byte == 0) => {
-            Transaction::default().write(key, block.into()).trimming()
+            Transaction::default().write(key, block.into()).zeroing()
         }
         false => Transaction::default().write(key, block.into()),
     };
@@ -148,7 +134,7 @@ impl Operation for Zero {
         if !whole.is_empty() {
             let zero = Transaction::default()
                 .zero(key(&session, whole.start / BLOCK), (whole.end - whole.start) / BLOCK);
-            store.commit(zero.zeroing().once(id), Some(&session)).await?;
+            store.commit(zero.trimming().once(id), Some(&session)).await?;
         }
         for part in [head, tail].into_iter().filter(|part| !part.is_empty()) {
             Box::pin(patch(store, &session, id, part.start, &vec![0; (part.end - part.start) as usize]))
@@ -186,34 +172,21 @@ pub struct Read {
     pub may_locate: bool,
 }
 
-#[derive(Serialize, Deserialize)]
-pub enum Answer {
-    Data(Attached),
-    Located(Located),
-    /// Ask again for the data itself.
-    Withheld,
-}
-
 impl Operation for Read {
     const METHOD: u16 = 403;
-    type Reply = Answer;
+    type Reply = Found;
 
     fn reply_bytes(&self) -> usize {
-        let blocks = self.blocks.end - self.blocks.start;
-        (if self.may_locate { blocks.min(NEAR_BLOCKS) } else { blocks }) as usize * BLOCK_BYTES
+        Found::most_bytes(self.blocks.end - self.blocks.start, self.may_locate)
     }
 
-    async fn run(self, store: &Store) -> Result<Answer> {
+    async fn run(self, store: &Store) -> Result<Found> {
         let session = store.sessions().get(self.session)?;
         let (first, blocks) = (key(&session, self.blocks.start), self.blocks.end - self.blocks.start);
         if !self.may_locate || !session.is_remote() {
-            return Ok(Answer::Data(Attached(store.read(first, blocks, session.moment).await?)));
+            return Ok(Found::Data(Attached(store.read(first, blocks, session.moment).await?)));
         }
-        Ok(match Box::pin(store.find(first, blocks, session.moment)).await? {
-            Found::Data(data) => Answer::Data(Attached(data)),
-            Found::Located(located) => Answer::Located(located),
-            Found::Withheld => Answer::Withheld,
-        })
+        Box::pin(store.find(first, blocks, session.moment, true)).await
     }
 }
 

@@ -1,15 +1,12 @@
 //! A gateway's handle on one volume.
 
-use crate::bytes_io::{Answer, Commit, Extent, Extents, Read, Write, Zero, touched, trim_to};
-use crate::directory::Target;
-use crate::moving::{follow, is_leaving};
+use crate::bytes_io::{Commit, Extent, Extents, Read, Write, Zero};
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
-use std::cell::RefCell;
-use std::rc::Rc;
-use varve_client::{Attach, Attachment, Client, Operation};
-use varve_io::{LocalFuture, Payload, Result, error, fail};
-use varve_store::{BLOCK_BYTES, Moment, Store, interrupted};
+use varve_client::{Attachment, Client};
+use varve_dataset::{Kind, Target};
+use varve_io::{Payload, Result, fail};
+use varve_store::BLOCK_BYTES;
+use varve_store::{touched, trim_to};
 
 pub const MAX_TRANSFER_BYTES: u64 = 32 << 20;
 
@@ -22,46 +19,12 @@ pub struct Volume {
     read_only: bool,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Open(Target, Attach);
-
-impl Operation for Open {
-    const METHOD: u16 = 400;
-    type Reply = u64;
-
-    async fn run(self, store: &Store) -> Result<u64> {
-        let Self(Target { dataset, moment, last_rollback, .. }, attach) = self;
-        let _catalog = store.lock_catalog().await;
-        store.check()?;
-        let unchanged = store.catalog().get(dataset).is_some_and(|found| match moment {
-            Moment::NOW => found.last_rollback() == last_rollback,
-            Moment(generation) => found.snapshots.iter().any(|snapshot| snapshot.generation == generation),
-        });
-        match unchanged {
-            true => attach.run(store, dataset, moment).await,
-            false if is_leaving(store, dataset) => Err(interrupted()),
-            false if attach.is_first() => {
-                Err(error!(NotFound, "the volume has just been deleted or rolled back; connect again"))
-            }
-            false => Err(error!(Conflict, "the volume has been deleted or rolled back; connect again")),
-        }
-    }
-}
-
 impl Volume {
     pub async fn attach(client: &Client, target: &Target) -> Result<Self> {
-        let present = Rc::new(RefCell::new(target.clone()));
-        let (kept, finder) = (present.clone(), client.clone());
-        let open = move |attach| Open(kept.borrow().clone(), attach);
-        let moved = move || -> LocalFuture<'static, _> {
-            let (client, present, old) = (finder.clone(), present.clone(), present.borrow().clone());
-            Box::pin(async move {
-                let Some(new) = follow(&client, &old).await? else { return Ok(None) };
-                present.replace(new);
-                Ok(Some(present.borrow().store))
-            })
-        };
-        let attachment = Attachment::begin(client, target.store, open, moved).await?;
+        if target.kind != Kind::Volume {
+            fail!(Invalid, "a {} cannot be attached as a volume", target.kind);
+        }
+        let attachment = varve_dataset::attach(client, target).await?;
         Ok(Self { attachment, size_bytes: target.size_bytes, read_only: target.read_only })
     }
 
@@ -98,19 +61,8 @@ impl Volume {
         if length == 0 {
             return Ok(Payload::new());
         }
-        let mut may_locate = true;
-        loop {
-            let read = |session| Read { session, blocks: touched(offset, length), may_locate };
-            let blocks = match self.attachment.ask(read).await? {
-                Answer::Data(data) => Ok(data.0),
-                Answer::Withheld => Err(interrupted()),
-                Answer::Located(located) => Box::pin(self.attachment.fetch(located)).await,
-            };
-            match blocks {
-                Ok(blocks) => return Ok(trim_to(blocks, offset, length)),
-                Err(_) => may_locate = false,
-            }
-        }
+        let read = |session, may_locate| Read { session, blocks: touched(offset, length), may_locate };
+        Ok(trim_to(self.attachment.read(read).await?, offset, length))
     }
 
     pub async fn write(&self, offset: u64, data: Bytes) -> Result<()> {

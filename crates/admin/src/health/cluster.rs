@@ -110,8 +110,7 @@ impl Findings<'_> {
             return self.add(Severity::Critical, "etcd_alarm", message, advice);
         }
         let size = bytes(quorum.size_bytes);
-        let message =
-            format!("etcd has reached its quota at {size} (alarm NOSPACE), so writes to volumes soon wait.");
+        let message = format!("etcd has reached its quota at {size} (alarm NOSPACE), so writes soon wait.");
         let advice = if quorum.external {
             "Delete what else is kept in it, then run `etcdctl compact REVISION`, `etcdctl defrag --cluster` \
              and `etcdctl alarm disarm`. Service then resumes by itself."

@@ -1,46 +1,89 @@
 //! The routes of `/api/v1`. They are a promise: one may be added, but none changed or removed.
 
+mod buckets;
 mod drives;
+mod keys;
 mod nodes;
 mod pools;
 mod snapshots;
+mod tenants;
 mod underway;
 mod volumes;
 
 use crate::error::ApiError;
 use crate::pace::{self, Pace};
-use crate::server::{Config, JoinTokens, VolumeUris};
+use crate::server::{Config, JoinTokens, ObjectGateway, VolumeUris};
 use crate::{health, wire};
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::{delete, get, post, put};
 use axum::{Json, Router};
+use serde::Deserialize;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use underway::Underway;
-use varve_node::{Node, ScrubReport, VolumeInfo};
+use varve_node::{DatasetInfo, Kind, Node, ScrubReport};
 
 pub(crate) struct Api {
     node: Node,
     volume_uris: VolumeUris,
+    objects: ObjectGateway,
     scrub_every: Option<Duration>,
     join_tokens: Option<JoinTokens>,
-    /// Drives being added, by path, and volumes changing pool, by name.
+    /// Drives being added, by path, and datasets changing pool, by name.
     preparing: Underway<PathBuf>,
     moving: Underway<String>,
     pace: Mutex<Pace>,
 }
 
 impl Api {
-    pub fn new(node: Node, Config { volume_uris, join_tokens, scrub_every, .. }: Config) -> Api {
+    pub fn new(node: Node, Config { volume_uris, objects, join_tokens, scrub_every, .. }: Config) -> Api {
         let (preparing, moving, pace) = Default::default();
-        Api { node, volume_uris, scrub_every, join_tokens, preparing, moving, pace }
+        Api { node, volume_uris, objects, scrub_every, join_tokens, preparing, moving, pace }
     }
 
-    fn volume(&self, info: VolumeInfo) -> wire::Volume {
-        wire::Volume { uris: (self.volume_uris)(&info.name), info }
+    fn dataset(&self, info: DatasetInfo) -> wire::Dataset {
+        let uris = match info.kind {
+            Kind::Volume => (self.volume_uris)(&info.name),
+            Kind::Bucket => self.objects.url.iter().map(|url| format!("{url}/{}", info.name)).collect(),
+        };
+        wire::Dataset { uris, info }
     }
+
+    async fn datasets(&self, kind: Kind, whose: Whose) -> Result<Vec<wire::Dataset>, ApiError> {
+        let datasets = self.node.datasets(Some(kind), whose.tenant.as_deref()).await?;
+        Ok(datasets.into_iter().map(|info| self.dataset(info)).collect())
+    }
+
+    async fn relocate(&self, kind: Kind, name: String, to: wire::Move) -> Answer<wire::Dataset> {
+        let moved = match (to.node, to.pool) {
+            (Some(node), None) => self.node.move_to_node(kind, &name, &node).await,
+            (None, Some(pool)) => {
+                let progress = self.moving.begin(&name, format!("{kind} {name} is already being moved"))?;
+                let moved = self.node.move_to_pool(kind, &name, &pool, progress).await;
+                self.moving.end(&name);
+                moved
+            }
+            _ => return Err(ApiError::invalid("name either a node or a pool to move to")),
+        };
+        Ok(Json(self.dataset(moved?)))
+    }
+}
+
+/// The query of a listing.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Whose {
+    tenant: Option<String>,
+}
+
+/// The query of a dataset's deletion.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct DeleteOptions {
+    with_snapshots: bool,
+    force: bool,
 }
 
 type Shared = State<Arc<Api>>;
@@ -64,6 +107,15 @@ pub(crate) fn router(api: Api) -> Router {
         .route("/volumes/{name}/allow", put(volumes::allow).patch(volumes::edit_allow))
         .route("/volumes/{name}/move", post(volumes::relocate))
         .route("/volumes/{name}/flash", put(volumes::set_flash))
+        .route("/buckets", get(buckets::list).post(buckets::create))
+        .route("/buckets/{name}", get(buckets::show).delete(buckets::delete))
+        .route("/buckets/{name}/move", post(buckets::relocate))
+        .route("/tenants", get(tenants::list).post(tenants::create))
+        .route("/tenants/{name}", get(tenants::show).delete(tenants::delete))
+        .route("/tenants/{name}/keys", post(keys::create))
+        .route("/tenants/{name}/keys/{key}", get(keys::show).patch(keys::edit).delete(keys::revoke))
+        .route("/tenants/{name}/keys/{key}/rotate", post(keys::rotate))
+        .route("/keys", get(keys::list))
         .route("/moves", get(volumes::moves))
         // Every kind of dataset snapshots alike, and `NAME@SNAP` does not say which kind it names.
         .route("/snapshots", get(snapshots::list_all))

@@ -1,12 +1,16 @@
 //! One module for each command: its arguments, its work, and what it prints.
 
+pub mod bucket;
+mod dataset;
 pub mod drive;
+pub mod key;
 pub mod node;
 pub mod pool;
 pub mod recover;
 pub mod scrub;
 pub mod snapshot;
 mod status;
+pub mod tenant;
 pub mod up;
 pub mod volume;
 mod waiting;
@@ -28,6 +32,9 @@ pub async fn run(command: Command, directory: &Directory, output: Output) -> Res
             command.check()?;
             command.run(connect.await?, output).await?
         }
+        Command::Bucket(command) => command.run(connect.await?, output).await?,
+        Command::Key(command) => command.run(connect.await?, output).await?,
+        Command::Tenant(command) => command.run(connect.await?, output).await?,
         Command::Snapshot(command) => command.run(connect.await?, output).await?,
         Command::Clone(clone) => clone.run(connect.await?, output).await?,
         Command::Drive(command) => command.run(connect.await?, output).await?,

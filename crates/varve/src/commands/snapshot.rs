@@ -1,23 +1,24 @@
 //! `varve snapshot` and `varve clone`.
 
-use super::volume::{how_to_connect, introduce};
+use super::{bucket, volume};
 use crate::args::{self, SnapshotName};
 use crate::client::{Client, segment};
 use crate::error::Result;
 use crate::output::{self, Output};
-use varve_admin::wire::{self, Snapshot, Volume};
-use varve_admin::words::{bytes, date};
+use varve_admin::wire::{self, Dataset, Snapshot};
+use varve_admin::words::{bytes, count, date};
+use varve_node::Kind;
 
 #[derive(clap::Subcommand)]
 #[command(after_help = "Examples:\n  varve snapshot create db@monday\n  varve snapshot rollback db@monday")]
 pub enum Command {
-    /// Keep a volume's contents as they are now, read-only
+    /// Keep the contents of a volume or a bucket as they are now, read-only
     #[command(after_help = "Examples:\n  varve snapshot create db@monday")]
     Create {
         #[arg(value_name = "DATASET@SNAP", value_parser = args::snapshot_name)]
         name: SnapshotName,
     },
-    /// List the snapshots of one volume, or of all
+    /// List the snapshots of one volume or bucket, or of all
     #[command(after_help = "Examples:\n  varve snapshot list\n  varve snapshot list db")]
     List {
         #[arg(value_parser = args::name)]
@@ -29,12 +30,12 @@ pub enum Command {
         #[arg(value_name = "DATASET@SNAP", value_parser = args::snapshot_name)]
         name: SnapshotName,
     },
-    /// Return a volume to a snapshot's contents and size, dropping what was written since; later snapshots are kept
+    /// Return a volume or a bucket to a snapshot, dropping what was written since; later snapshots are kept
     #[command(after_help = "Examples:\n  varve snapshot rollback db@monday")]
     Rollback {
         #[arg(value_name = "DATASET@SNAP", value_parser = args::snapshot_name)]
         name: SnapshotName,
-        /// Go on although clients are attached; they get errors
+        /// Go on although a volume's clients are attached; they get errors
         #[arg(long)]
         force: bool,
     },
@@ -47,10 +48,14 @@ impl Command {
                 let new = wire::NewName { name: name.snapshot.clone() };
                 let snapshot: Snapshot =
                     client.post(&dataset_route(&name.dataset, "snapshots"), &new).await?;
-                output.show(
-                    &snapshot,
-                    how_to_connect(format!("Created snapshot {name}, read-only."), &snapshot.uris),
-                )
+                let news = format!("Created snapshot {name}, read-only.");
+                let lines = match snapshot.kind {
+                    Kind::Volume => volume::how_to_connect(news, &snapshot.uris),
+                    Kind::Bucket => {
+                        vec![news, format!("Make a bucket from it with: varve clone {name} NAME")]
+                    }
+                };
+                output.show(&snapshot, lines)
             }
             Command::List { dataset } => {
                 let route = dataset.map_or("/snapshots".to_owned(), |name| dataset_route(&name, "snapshots"));
@@ -64,11 +69,15 @@ impl Command {
             }
             Command::Rollback { name: SnapshotName { dataset, snapshot }, force } => {
                 let to = wire::Rollback { snapshot, force };
-                let volume: Volume = client.post(&dataset_route(&dataset, "rollback"), &to).await?;
-                let (snapshot, size) = (to.snapshot, bytes(volume.info.size_bytes));
+                let rolled: Dataset = client.post(&dataset_route(&dataset, "rollback"), &to).await?;
+                let (info, snapshot) = (&rolled.info, to.snapshot);
+                let state = match info.kind {
+                    Kind::Volume => format!("size of {}", bytes(info.size_bytes)),
+                    Kind::Bucket => count(info.count.items.unsigned_abs(), "object"),
+                };
                 output.show(
-                    &volume,
-                    [format!("Rolled volume {dataset} back to {snapshot}, and to its size of {size}.")],
+                    &rolled,
+                    [format!("Rolled {} {dataset} back to {snapshot}, and to its {state}.", info.kind)],
                 )
             }
         }
@@ -80,7 +89,7 @@ impl Command {
 pub struct NewClone {
     #[arg(value_name = "DATASET@SNAP", value_parser = args::snapshot_name)]
     origin: SnapshotName,
-    /// The new volume's name
+    /// The name of the new volume or bucket
     #[arg(value_parser = args::name)]
     name: String,
 }
@@ -88,9 +97,13 @@ pub struct NewClone {
 impl NewClone {
     pub async fn run(self, mut client: Client, output: Output) -> Result<()> {
         let new = wire::NewName { name: self.name };
-        let volume: Volume = client.post(&(snapshot_route(&self.origin) + "/clones"), &new).await?;
-        let news = format!("Created volume {} from {}.", new.name, self.origin);
-        output.show(&volume, introduce(news, &volume))
+        let clone: Dataset = client.post(&(snapshot_route(&self.origin) + "/clones"), &new).await?;
+        let news = format!("Created {} {} from {}.", clone.info.kind, new.name, self.origin);
+        let lines = match clone.info.kind {
+            Kind::Volume => volume::introduce(news, &clone),
+            Kind::Bucket => bucket::introduce(news, &clone),
+        };
+        output.show(&clone, lines)
     }
 }
 
@@ -102,7 +115,8 @@ fn snapshot_route(name: &SnapshotName) -> String {
     dataset_route(&name.dataset, &format!("snapshots/{}", segment(&name.snapshot)))
 }
 
-fn row(Snapshot { dataset, info, uris }: &Snapshot) -> [String; 4] {
+fn row(Snapshot { dataset, kind, info, uris }: &Snapshot) -> [String; 4] {
     let uri = uris.first().cloned().unwrap_or_default();
-    [format!("{dataset}@{}", info.name), bytes(info.size_bytes), date(info.created_unix), uri]
+    let size_bytes = if *kind == Kind::Bucket { info.count.bytes.unsigned_abs() } else { info.size_bytes };
+    [format!("{dataset}@{}", info.name), bytes(size_bytes), date(info.created_unix), uri]
 }

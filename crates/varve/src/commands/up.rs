@@ -9,15 +9,16 @@ use crate::directory::{Directory, Endpoints, Lock};
 use crate::error::{Context, Error, Result};
 use crate::forming::{self, Forming};
 use crate::gateways::{Sockets, nbd_uris};
+use crate::objects;
 use crate::output::{self, Bar, Output, POLL_INTERVAL};
 use crate::process::{self, StopSignals};
 use crate::settings::{Flags, Settings};
 use serde::Serialize;
 use varve_admin::health::{self, Severity};
-use varve_admin::wire::Volume;
+use varve_admin::wire::Dataset;
 use varve_admin::words::{bytes, count};
-use varve_admin::{Token, VolumeUris};
-use varve_node::{DriveSpec, ErrorKind, Node, Progress, Report, VolumeInfo};
+use varve_admin::{ObjectGateway, Token, VolumeUris};
+use varve_node::{DatasetInfo, DriveSpec, ErrorKind, Node, Progress, Report};
 use varve_quorum::Cluster;
 
 #[derive(clap::Args)]
@@ -60,7 +61,7 @@ impl Up {
         process::raise_file_limit();
         let mut stop = StopSignals::catch().context("cannot catch signals")?;
         for (name, size_bytes) in &self.volumes {
-            varve_volume::manage::check_new(name, *size_bytes)?;
+            varve_volume::check_new(name, *size_bytes)?;
         }
         let lock = directory.lock()?;
         let settings = self.flags.apply(directory.read()?.unwrap_or_default())?;
@@ -162,7 +163,8 @@ impl Run<'_> {
 
     async fn serve(self, node: &Node, stop: &mut StopSignals) -> Result<Ending> {
         let Run { lock, cluster, settings, token, volumes, output } = self;
-        let Sockets { admin, nbd, endpoints } = Sockets::bind(&settings, node.gateway_memory_bytes()).await?;
+        let Sockets { admin, nbd, objects, endpoints } =
+            Sockets::bind(&settings, node.gateway_memory_bytes()).await?;
         let volume_uris = nbd_uris(&endpoints, settings.nbd_tls);
         let volumes = tokio::select! {
             volumes = ensure_volumes(node, &volumes, &volume_uris) => volumes?,
@@ -173,8 +175,11 @@ impl Run<'_> {
 
         let scrub_every = settings.scrub_every();
         let nbd = nbd.serve_volumes(node.cores());
+        let web = objects.map(|port| port.serve(node, &settings));
+        let url = endpoints.s3.map(|address| objects::url(address, settings.s3.tls));
+        let objects = ObjectGateway { url, region: settings.s3.region.clone() };
         let join_tokens = cluster.map(|_| forming::join_tokens(lock.directory()));
-        let config = varve_admin::Config { token, volume_uris, join_tokens, scrub_every };
+        let config = varve_admin::Config { token, volume_uris, objects, join_tokens, scrub_every };
         let admin = admin.map(|listener| varve_admin::Server::start(listener, node.clone(), config));
         let schedule =
             scrub_every.map(|every| tokio::spawn(varve_admin::scrub_on_schedule(node.clone(), every)));
@@ -191,12 +196,17 @@ impl Run<'_> {
         if let Some(admin) = admin {
             admin.stop().await;
         }
-        nbd.stop().await;
+        let stop_web = async {
+            if let Some(web) = web {
+                web.stop().await;
+            }
+        };
+        tokio::join!(nbd.stop(), stop_web);
         Ok(ending)
     }
 }
 
-async fn ensure_volumes(node: &Node, wanted: &[(String, u64)], uris: &VolumeUris) -> Result<Vec<Volume>> {
+async fn ensure_volumes(node: &Node, wanted: &[(String, u64)], uris: &VolumeUris) -> Result<Vec<Dataset>> {
     let mut volumes = Vec::new();
     for (name, size_bytes) in wanted {
         let info = match node.volume(name).await {
@@ -209,12 +219,18 @@ async fn ensure_volumes(node: &Node, wanted: &[(String, u64)], uris: &VolumeUris
             let size = bytes(info.size_bytes);
             tracing::warn!("volume {name} exists, and stays at {size}; `varve volume grow` makes it larger");
         }
-        volumes.push(Volume { uris: uris(name), info });
+        volumes.push(Dataset { uris: uris(name), info });
     }
     Ok(volumes)
 }
 
-fn announce(report: &Report, settings: &Settings, endpoints: &Endpoints, volumes: &[Volume], output: Output) {
+fn announce(
+    report: &Report,
+    settings: &Settings,
+    endpoints: &Endpoints,
+    volumes: &[Dataset],
+    output: Output,
+) {
     #[derive(Serialize)]
     struct Ready<'a> {
         ready: bool,
@@ -222,7 +238,7 @@ fn announce(report: &Report, settings: &Settings, endpoints: &Endpoints, volumes
         endpoints: &'a Endpoints,
         io_engine: &'a str,
         failures_survived: Option<u32>,
-        volumes: &'a [Volume],
+        volumes: &'a [Dataset],
     }
     let pool = report.pools.iter().find(|pool| pool.name == "default");
     let mut lines = Vec::from_iter(pool.map(|pool| format!("Pool default {}.", health::protection(pool))));
@@ -231,7 +247,7 @@ fn announce(report: &Report, settings: &Settings, endpoints: &Endpoints, volumes
             lines.push(format!("{} {}", problem.message, problem.advice));
         }
     }
-    for Volume { info: VolumeInfo { name, size_bytes, online, .. }, uris } in volumes {
+    for Dataset { info: DatasetInfo { name, size_bytes, online, .. }, uris } in volumes {
         let size = if *online { bytes(*size_bytes) } else { "offline".to_owned() };
         lines.extend(uris.iter().map(|uri| format!("Volume {name} ({size}) is at {uri}")));
         if endpoints.nbd.is_some() && !settings.listen.is_loopback() {
@@ -247,6 +263,7 @@ fn announce(report: &Report, settings: &Settings, endpoints: &Endpoints, volumes
     let places = [
         endpoints.nbd.map(|address| format!("NBD on {address}")),
         endpoints.nbd_socket.as_ref().map(|path| format!("NBD on {}", path.display())),
+        endpoints.s3.map(|address| format!("S3 and Swift on {}", objects::url(address, settings.s3.tls))),
         Some(
             endpoints
                 .admin

@@ -1,13 +1,14 @@
 //! `varve volume`.
 
-use super::waiting;
+use super::dataset::{self, or_none, progress_of};
+use super::{tenant, waiting};
 use crate::args::{self, size::SizeWords};
-use crate::client::{Client, segment};
+use crate::client::Client;
 use crate::error::Result;
 use crate::output::{self, Output};
-use varve_admin::wire::{self, Volume};
-use varve_admin::words::{bytes, date};
-use varve_node::Flash;
+use varve_admin::wire::{self, Dataset};
+use varve_admin::words::bytes;
+use varve_node::{Flash, Kind};
 
 const FLASH_WORDS: &str = "auto, always or never";
 
@@ -47,7 +48,11 @@ pub enum Command {
     },
     /// List volumes
     #[command(after_help = "Examples:\n  varve volume list\n  varve volume list --json")]
-    List,
+    List {
+        /// Only this tenant's
+        #[arg(long, value_parser = args::name)]
+        tenant: Option<String>,
+    },
     /// Show a volume, and how to connect to it
     #[command(after_help = "Examples:\n  varve volume show db")]
     Show {
@@ -78,7 +83,7 @@ pub enum Command {
     Move {
         #[arg(value_parser = args::name)]
         name: String,
-        /// The node to own it, and the volumes that share its store. No data is copied
+        /// The node to own it, and the datasets that share its store. No data is copied
         #[arg(long, group = "to", value_parser = args::name)]
         node: Option<String>,
         /// The pool whose protection it is to have
@@ -138,24 +143,21 @@ impl Command {
         match self {
             Command::Create { name, size, pool, tenant, flash } => {
                 let new = wire::NewVolume { name, size_bytes: size.bytes()?, pool, tenant, flash };
-                let volume: Volume = client.post("/volumes", &new).await?;
+                let volume: Dataset = client.post("/volumes", &new).await?;
                 let (name, size, pool) =
                     (&volume.info.name, bytes(volume.info.size_bytes), &volume.info.pool);
                 let news = format!("Created volume {name}, {size}, in pool {pool}.");
                 output.show(&volume, introduce(news, &volume))
             }
-            Command::List => {
-                let list: wire::Volumes = client.get("/volumes").await?;
+            Command::List { tenant } => {
+                let list: wire::Volumes = client.get(&tenant::listing("/volumes", tenant)).await?;
                 let head = ["VOLUME", "POOL", "SIZE", "STORED", "SNAPSHOTS", "URI"];
                 output.show(&list, output::headed_table(head, list.volumes.iter().map(row)))
             }
-            Command::Show { name } => {
-                let volume: Volume = client.get(&route(&name)).await?;
-                output.show(&volume, details(&volume))
-            }
+            Command::Show { name } => dataset::show(client, output, Kind::Volume, &name).await,
             Command::Grow { name, size } => {
                 let to = wire::Grow { size_bytes: size.bytes()? };
-                let volume: Volume = client.post(&(route(&name) + "/grow"), &to).await?;
+                let volume: Dataset = client.post(&(route(&name) + "/grow"), &to).await?;
                 let size = bytes(volume.info.size_bytes);
                 output.show(
                     &volume,
@@ -164,7 +166,7 @@ impl Command {
             }
             Command::Rename { name, new_name } => {
                 let to = wire::NewName { name: new_name };
-                let volume: Volume = client.post(&(route(&name) + "/rename"), &to).await?;
+                let volume: Dataset = client.post(&(route(&name) + "/rename"), &to).await?;
                 output.show(
                     &volume,
                     how_to_connect(format!("Renamed volume {name} to {}.", to.name), &volume.uris),
@@ -176,22 +178,12 @@ impl Command {
                 output.show(&deleted, [format!("Deleted volume {name}.")])
             }
             Command::Move { name, node, pool } => {
-                let (route, to) = (route(&name) + "/move", wire::Move { node, pool });
-                let progress = progress_of(&name);
-                let watcher = client.another().await?;
-                let volume: Volume =
-                    waiting::with_bar("Moving", watcher, "/moves", progress, client.post(&route, &to))
-                        .await?;
-                let place = match to.node {
-                    Some(node) => format!("owned by node {}", volume.info.node.as_ref().unwrap_or(&node)),
-                    None => format!("in pool {}", volume.info.pool),
-                };
-                output.show(&volume, [format!("Volume {name} is now {place}.")])
+                dataset::relocate(client, output, Kind::Volume, &name, wire::Move { node, pool }).await
             }
             Command::Set { name, flash } => {
                 let (route, to, watcher) =
                     (route(&name) + "/flash", wire::SetFlash { flash }, client.another().await?);
-                let volume: Volume = waiting::with_bar(
+                let volume: Dataset = waiting::with_bar(
                     "Moving",
                     watcher,
                     "/moves",
@@ -207,7 +199,7 @@ impl Command {
             Command::Allow { name, networks, add, remove, none } => {
                 let allow: Vec<_> = networks.iter().map(|network| network.trim().to_owned()).collect();
                 let list = route(&name) + "/allow";
-                let volume: Volume = if add {
+                let volume: Dataset = if add {
                     client.patch(&list, &wire::EditAllow { add: allow, remove: Vec::new() }).await?
                 } else if remove {
                     client.patch(&list, &wire::EditAllow { add: Vec::new(), remove: allow }).await?
@@ -222,17 +214,8 @@ impl Command {
     }
 }
 
-fn progress_of(volume: &str) -> impl Fn(wire::Moves) -> Option<(u64, u64)> {
-    move |list| {
-        list.moves
-            .into_iter()
-            .find(|work| work.volume == volume)
-            .map(|work| (work.done_bytes, work.total_bytes))
-    }
-}
-
 fn route(name: &str) -> String {
-    format!("/volumes/{}", segment(name))
+    dataset::route(Kind::Volume, name)
 }
 
 /// `news`, then the URIs.
@@ -246,43 +229,18 @@ pub fn how_to_connect(news: String, uris: &[String]) -> Vec<String> {
 }
 
 /// `news` of a new volume, then how clients reach it.
-pub fn introduce(news: String, volume: &Volume) -> Vec<String> {
+pub fn introduce(news: String, volume: &Dataset) -> Vec<String> {
     let mut lines = how_to_connect(news, &volume.uris);
     let name = &volume.info.name;
     lines.push(format!("Admit clients beyond loopback with: varve volume allow {name} --add NETWORK"));
     lines
 }
 
-fn or_none(items: &[String]) -> String {
-    if items.is_empty() { "none".to_owned() } else { items.join(", ") }
-}
-
-fn row(Volume { info, uris }: &Volume) -> [String; 6] {
+fn row(Dataset { info, uris }: &Dataset) -> [String; 6] {
     let (name, pool) = (info.name.clone(), info.pool.clone());
     if !info.online {
         return [name, pool, "-".into(), "-".into(), "-".into(), "offline".into()];
     }
     let uri = uris.first().cloned().unwrap_or_default();
     [name, pool, bytes(info.size_bytes), bytes(info.stored_bytes), info.snapshots.len().to_string(), uri]
-}
-
-fn details(Volume { info, uris }: &Volume) -> Vec<String> {
-    let mut fields = vec![("Volume", info.name.clone()), ("Pool", info.pool.clone())];
-    if info.online {
-        let snapshots: Vec<_> = info.snapshots.iter().map(|snapshot| snapshot.name.clone()).collect();
-        fields.extend([
-            ("Size", format!("{} ({} bytes)", bytes(info.size_bytes), info.size_bytes)),
-            ("Stored", bytes(info.stored_bytes)),
-            ("Created", date(info.created_unix)),
-            ("Snapshots", or_none(&snapshots)),
-            ("Allows", or_none(&info.allow)),
-        ]);
-        fields.extend((info.flash != Flash::Auto).then(|| ("Uses flash", info.flash.to_string())));
-        fields.extend(info.node.clone().map(|node| ("Owned by", node)));
-        fields.extend(info.origin.clone().map(|origin| ("Cloned from", origin)));
-        fields.extend(uris.iter().map(|uri| ("Connect to", uri.clone())));
-    } else {
-        fields.push(("State", "offline; `varve status` says why".to_owned()));
-    }
-    output::table(fields.into_iter().map(|(label, value)| [label.to_owned(), value]))
 }

@@ -1,14 +1,14 @@
 //! The old store's side of a move.
 
-use super::copy::Copier;
+use super::copier::{Copier, Source};
 use super::receive::{Prepare, Receive, Step};
 use super::{Attempt, Forward, PAUSE, forward_name, stub_of};
 use crate::attributes::Attributes;
 use crate::directory::{Target, named};
 use crate::rules::MAX_SIZE_BYTES;
-use crate::volume::Volume;
 use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize};
+use std::marker::PhantomData;
 use std::rc::Rc;
 use varve_client::{Client, Operation};
 use varve_cluster::{NameRecord, Revision, StoreId};
@@ -16,24 +16,38 @@ use varve_io::{Error, Result, error, fail};
 use varve_store::{Action, Dataset, DatasetId, Moment, Store, Transaction, Transfer};
 
 /// Starts a move.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Send {
-    pub volume: String,
-    pub to: StoreId,
-    pub stamp: u64,
+#[derive(Serialize, Deserialize)]
+#[serde(bound = "")]
+pub struct Send<C> {
+    name: String,
+    to: StoreId,
+    stamp: u64,
+    copier: PhantomData<fn() -> C>,
 }
 
-impl Operation for Send {
-    const METHOD: u16 = 421;
+impl<C> Send<C> {
+    pub fn new(name: &str, to: StoreId, stamp: u64) -> Self {
+        Self { name: name.to_owned(), to, stamp, copier: PhantomData }
+    }
+}
+
+impl<C> Clone for Send<C> {
+    fn clone(&self) -> Self {
+        Self::new(&self.name, self.to, self.stamp)
+    }
+}
+
+impl<C: Copier> Operation for Send<C> {
+    const METHOD: u16 = C::METHOD;
     type Reply = Attempt;
 
     async fn run(self, store: &Store) -> Result<Attempt> {
         let _catalog = store.lock_catalog().await;
-        let dataset = named(store, &self.volume)?;
+        let dataset = named(store, Some(C::KIND), &self.name)?;
         if self.to == store.id()
             || store.transfers().get(dataset.id()).is_some_and(|other| other.is_running())
         {
-            fail!(Conflict, "{} is already being moved", self.volume);
+            fail!(Conflict, "{} is already being moved", self.name);
         }
         // The snapshots must be settled: a change that failed could otherwise still take effect.
         store.barrier().await?;
@@ -45,7 +59,7 @@ impl Operation for Send {
         let id = DatasetId(attempt.dataset);
         if let Some((dataset, transfer)) = store.catalog().get(id).cloned().zip(store.transfers().get(id)) {
             let sender = Sender { client: client.clone(), store: store.clone(), attempt, dataset, transfer };
-            tokio::task::spawn_local(sender.run());
+            tokio::task::spawn_local(sender.run::<C>());
         }
     }
 }
@@ -98,8 +112,8 @@ struct Sender {
 }
 
 impl Sender {
-    async fn run(self) {
-        let (id, outcome) = (self.dataset.id(), self.send().await);
+    async fn run<C: Copier>(self) {
+        let (id, outcome) = (self.dataset.id(), self.send::<C>().await);
         match outcome {
             Err(error) if self.store.catalog().get(id).is_some() => self.transfer.fail(error),
             _ => self.store.transfers().forget(id),
@@ -111,10 +125,11 @@ impl Sender {
         self.client.call(StoreId(self.attempt.to), Receive(self.attempt, step)).await
     }
 
-    async fn send(&self) -> Result<()> {
+    async fn send<C: Copier>(&self) -> Result<()> {
         let to = StoreId(self.attempt.to);
         let (_, copy) = self.client.call(to, Prepare(self.attempt)).await?;
         let target = Target {
+            kind: C::KIND,
             size_bytes: MAX_SIZE_BYTES,
             read_only: false,
             allow: vec![],
@@ -124,9 +139,9 @@ impl Sender {
             moment: Moment::NOW,
             last_rollback: None,
         };
-        let volume = Volume::attach(&self.client, &target).await?;
-        let copier =
-            Copier { store: &self.store, dataset: self.dataset.id(), transfer: &self.transfer, volume };
+        let copier = C::begin(&self.client, &target).await?;
+        let source =
+            Source { store: self.store.clone(), dataset: self.dataset.id(), transfer: self.transfer.clone() };
         let mut forward = Forward {
             attempt: self.attempt,
             dataset: copy.0,
@@ -136,18 +151,18 @@ impl Sender {
         let mut last = None;
         for snapshot in &self.dataset.snapshots {
             let moment = Moment(snapshot.generation);
-            copier.copy_moment(last.replace(moment), moment).await?;
+            copier.copy_moment(&source, last.replace(moment), moment).await?;
             let step =
                 Step::Snapshot { name: snapshot.name.clone(), attributes: snapshot.attributes.clone() };
             forward.new_generations.push(self.tell(step).await?);
             forward.old_generations.push(snapshot.generation);
         }
-        copier.copy_moment(last, Moment::NOW).await?;
+        copier.copy_moment(&source, last, Moment::NOW).await?;
         let requests = async || {
             let parts = self.store.export_requests().into_iter();
             try_join_all(parts.map(|part| self.tell(Step::Requests(part)))).await.map(drop)
         };
-        let _writers = copier.finish(requests).await?;
+        let _writers = source.finish(&copier, requests).await?;
         self.depart(forward).await
     }
 
@@ -185,14 +200,14 @@ async fn hand_over(client: &Client, store: &Store, stub: DatasetId, forward: For
     let Some(found) = store.catalog().get(stub).cloned() else { return Ok(()) };
     let (name, records) = (&found.name, client.records());
     let attributes = Attributes { departed: None, ..Attributes::read(&found.attributes)? }.bytes();
-    // Read before the new store is asked: if it has the name then, this is not a later volume's record.
+    // Read before the new store is asked: if it has the name then, this is not a later dataset's record.
     let reserved = records.get::<NameRecord>(name).await?.filter(|old| old.record.store == store.id().0);
     let arrive = Step::Arrive { dataset: DatasetId(forward.dataset), name: name.clone(), attributes };
     let has_name = client.call(StoreId(forward.attempt.to), Receive(forward.attempt, arrive)).await? == 1;
     let forward_name = forward_name(forward.attempt.store, forward.attempt.dataset);
     records.swap(&forward_name, Revision::default(), Some(&forward)).await?;
     if let Some(old) = reserved.filter(|_| has_name) {
-        let record = NameRecord { store: forward.attempt.to, stamp: forward.attempt.stamp };
+        let record = NameRecord { store: forward.attempt.to, stamp: forward.attempt.stamp, ..old.record };
         records.swap(name, old.revision, Some(&record)).await?;
     }
     let _catalog = store.lock_catalog().await;

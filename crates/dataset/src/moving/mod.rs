@@ -1,25 +1,28 @@
-//! Moves a volume with its snapshots to another store, while it is in use.
+//! Moves a dataset with its snapshots to another store, while it is in use.
 //!
 //! 1. The old store's owner copies it to a hidden dataset of the new store, as any gateway would.
 //! 2. It holds the writers back, and copies the rest, and the record of which requests are done.
-//! 3. One transaction of the old store deletes the volume and leaves a *stub* under its name.
+//! 3. One transaction of the old store deletes the dataset and leaves a *stub* under its name.
 //! 4. Whoever owns the old store then shows the copy, leaves a forwarding record for gateways, points
 //!    the name at the new store, and deletes the stub. Each of these may be repeated.
 //!
-//! Invariant: step 3 alone decides. Until then the volume is whole where it was, and the new store
+//! Invariant: step 3 alone decides. Until then the dataset is whole where it was, and the new store
 //! deletes its copy once the old one says that the attempt has ended. So a recovery from the drives
 //! comes to the same answer.
 
-mod copy;
+mod batch;
+mod copier;
 mod receive;
 mod send;
 
+pub use batch::{is_much, take_batch};
+pub use copier::{Copier, Source};
 pub(crate) use receive::{Prepare, Receive};
-pub(crate) use send::{Inquire, Send};
+pub(crate) use send::Inquire;
 
-use crate::attributes::Attributes;
+use crate::attributes::{Attributes, Kind};
 use crate::directory::{Target, store_of};
-use send::Fate;
+use send::{Fate, Send};
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use varve_client::{Client, Operation};
@@ -33,10 +36,10 @@ const ATTEMPTS: u32 = 4;
 /// How long a request by name waits for the last steps of a move.
 const PATIENCE: Duration = Duration::from_secs(15);
 
-/// One attempt to move one volume.
+/// One attempt to move one dataset.
 #[derive(Clone, Copy, PartialEq, prost::Message, serde::Serialize, serde::Deserialize)]
 pub struct Attempt {
-    /// Where the volume was.
+    /// Where the dataset was.
     #[prost(uint32, tag = "1")]
     store: u32,
     #[prost(uint32, tag = "2")]
@@ -49,7 +52,7 @@ pub struct Attempt {
     to: u32,
 }
 
-/// Where a volume has gone. In the cluster state it is named by the store and dataset that it left.
+/// Where a dataset has gone. In the cluster state it is named by the store and dataset that it left.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Forward {
     #[prost(message, required, tag = "1")]
@@ -57,7 +60,7 @@ pub struct Forward {
     /// In the new store.
     #[prost(uint32, tag = "2")]
     dataset: u32,
-    /// The volume's last rollback when it left.
+    /// The dataset's last rollback when it left.
     #[prost(uint64, optional, tag = "3")]
     last_rollback: Option<u64>,
     /// The generations of its snapshots, before and after.
@@ -102,7 +105,7 @@ pub(crate) fn is_leaving(store: &Store, dataset: DatasetId) -> bool {
     stub_of(store, dataset).is_some()
 }
 
-/// The same volume or snapshot in the store that it has moved to, if it has.
+/// The same dataset or snapshot in the store that it has moved to, if it has.
 pub(crate) async fn follow(client: &Client, target: &Target) -> Result<Option<Target>> {
     let found = client.records().get::<Forward>(&forward_name(target.store.0, target.dataset.0)).await?;
     let follow = |forward: Forward| {
@@ -118,25 +121,32 @@ pub(crate) async fn follow(client: &Client, target: &Target) -> Result<Option<Ta
     Ok(found.and_then(|found| follow(found.record)))
 }
 
-/// Asks the store that has the volume, and asks again if the volume has just left it.
+/// Asks the store that has the dataset, and asks again if the dataset has just left it.
 pub(crate) async fn by_name<T>(
     client: &Client,
+    kind: Option<Kind>,
     name: &str,
     ask: impl AsyncFn(StoreId) -> Result<T>,
 ) -> Result<T> {
     let began = Instant::now();
     loop {
-        let store = store_of(client, name).await?;
+        let store = store_of(client, kind, name).await?;
         match ask(store).await {
             Err(error) if error == just_moved(name) && began.elapsed() < PATIENCE => sleep(PAUSE / 10).await,
-            Err(error) if error.kind == ErrorKind::NotFound && store_of(client, name).await? != store => {}
+            Err(error)
+                if error.kind == ErrorKind::NotFound && store_of(client, kind, name).await? != store => {}
             outcome => return outcome,
         }
     }
 }
 
+/// Lets other nodes start moves of one kind of dataset on the client's core.
+pub fn serve<C: Copier>(server: &mut varve_rpc::Server, client: &Client) {
+    client.answer::<Send<C>>(server);
+}
+
 /// Takes up the moves that an earlier owner of the store has left unfinished.
-pub fn resume_moves(client: &Client, store: &Store) {
+pub fn resume(client: &Client, store: &Store) {
     for dataset in store.catalog().all() {
         let Ok(Attributes { arriving, departed, .. }) = Attributes::read(&dataset.attributes) else {
             continue;
@@ -150,13 +160,16 @@ pub fn resume_moves(client: &Client, store: &Store) {
     }
 }
 
-/// Returns when the volume is served from `to`. The move goes on if the future is dropped.
-pub async fn move_to_store(client: &Client, name: &str, to: StoreId, progress: &Progress) -> Result<()> {
+/// Returns when the dataset is served from `to`. The move goes on if the future is dropped.
+pub async fn move_to_store<C: Copier>(
+    client: &Client,
+    name: &str,
+    to: StoreId,
+    progress: &Progress,
+) -> Result<()> {
     for _ in 0..ATTEMPTS {
-        let send = async |store| {
-            client.call(store, Send { volume: name.to_owned(), to, stamp: client.cores().random() }).await
-        };
-        let attempt = by_name(client, name, send).await?;
+        let send = async |store| client.call(store, Send::<C>::new(name, to, client.cores().random())).await;
+        let attempt = by_name(client, Some(C::KIND), name, send).await?;
         let mut heard = Instant::now();
         let failure = loop {
             match client.call(StoreId(attempt.store), Inquire(attempt)).await {

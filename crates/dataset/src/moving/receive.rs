@@ -33,7 +33,7 @@ pub enum Step {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Receive(pub Attempt, pub Step);
 
-/// No volume can have such a name.
+/// No dataset can have such a name.
 fn hidden_name(attempt: Attempt) -> String {
     format!("/{:016x}", attempt.stamp)
 }
@@ -94,7 +94,7 @@ impl Operation for Receive {
                 if copy.is_ok_and(|copy| copy.id() == dataset) {
                     let show = act(dataset, Action::Rename(name.clone()))
                         .change(dataset, Action::SetAttributes(attributes));
-                    // The volume is nowhere else, so a full pool must not keep it hidden.
+                    // The dataset is nowhere else, so a full pool must not keep it hidden.
                     store.commit(show.freeing_space(), None).await?;
                 }
                 Ok(store.catalog().get(dataset).is_some_and(|found| found.name == name).into())

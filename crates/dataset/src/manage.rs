@@ -1,8 +1,8 @@
-//! Creating and changing volumes. Each change is one transaction on the catalog, whatever the
-//! volume holds.
+//! Creating and changing datasets. Each change is one transaction on the catalog, whatever the
+//! dataset holds.
 
-use crate::attributes::Attributes;
-use crate::directory::{named, snapshot_of};
+use crate::attributes::{Attributes, Kind};
+use crate::directory::{find, named, snapshot_of};
 use crate::moving::by_name;
 use crate::rules::{self, MAX_CLONE_DEPTH, MAX_SNAPSHOTS, check_name, check_size};
 use serde::{Deserialize, Serialize};
@@ -19,7 +19,7 @@ pub enum Change {
     Rename {
         to: String,
     },
-    /// `force` ends the connections of its clients.
+    /// `force` ends the connections of a volume's clients. Whether a bucket is empty is not looked at.
     Delete {
         with_snapshots: bool,
         force: bool,
@@ -49,38 +49,43 @@ pub enum Change {
     },
 }
 
-pub fn check_new(name: &str, size_bytes: u64) -> Result<()> {
-    check_name("volume", name)?;
-    check_size(size_bytes)
+pub async fn create(client: &Client, store: StoreId, name: &str, attributes: Attributes) -> Result<()> {
+    check_name(attributes.kind().word(), name)?;
+    let create = |reservation| Create { name: name.to_owned(), attributes: attributes.bytes(), reservation };
+    taking_name(client, store, attributes.kind(), name, create).await
 }
 
-pub async fn create(
+pub async fn change(client: &Client, name: &str, change: Change) -> Result<()> {
+    change_as(client, None, name, change).await
+}
+
+/// Given a kind, it refuses a dataset of any other.
+pub async fn change_as(client: &Client, kind: Option<Kind>, name: &str, change: Change) -> Result<()> {
+    by_name(client, kind, name, async |store| change_in(client, store, kind, name, &change).await).await
+}
+
+async fn change_in(
     client: &Client,
     store: StoreId,
+    kind: Option<Kind>,
     name: &str,
-    size_bytes: u64,
-    now_unix: u64,
+    change: &Change,
 ) -> Result<()> {
-    check_new(name, size_bytes)?;
-    let create = |reservation| Create { name: name.to_owned(), size_bytes, now_unix, reservation };
-    taking_name(client, store, name, create).await
-}
-
-pub async fn change(client: &Client, volume: &str, change: Change) -> Result<()> {
-    by_name(client, volume, async |store| change_in(client, store, volume, &change).await).await
-}
-
-async fn change_in(client: &Client, store: StoreId, volume: &str, change: &Change) -> Result<()> {
-    let apply = |reservation| Apply { volume: volume.to_owned(), change: change.clone(), reservation };
+    let apply =
+        |kind, reservation| Apply { kind, name: name.to_owned(), change: change.clone(), reservation };
     match change {
-        Change::Rename { to: name } | Change::Clone { name, .. } => {
-            check_name("volume", name)?;
-            taking_name(client, store, name, |reservation| apply(Some(reservation))).await?;
+        Change::Rename { to: new } | Change::Clone { name: new, .. } => {
+            let kind = match kind {
+                Some(kind) => kind,
+                None => find(client, name).await?.kind,
+            };
+            check_name(kind.word(), new)?;
+            taking_name(client, store, kind, new, |reservation| apply(Some(kind), Some(reservation))).await?;
         }
-        _ => client.call(store, apply(None)).await?,
+        _ => client.call(store, apply(kind, None)).await?,
     }
     if matches!(change, Change::Rename { .. } | Change::Delete { .. }) {
-        client.release_name(volume, store).await;
+        client.release_name(name, store).await;
     }
     Ok(())
 }
@@ -88,10 +93,11 @@ async fn change_in(client: &Client, store: StoreId, volume: &str, change: &Chang
 async fn taking_name<O: Operation<Reply = ()>>(
     client: &Client,
     store: StoreId,
+    kind: Kind,
     name: &str,
     operation: impl FnOnce(Reservation) -> O,
 ) -> Result<()> {
-    let reservation = client.reserve_name(name, store).await?;
+    let reservation = client.reserve_name(name, store, kind.into()).await?;
     let outcome = client.call(store, operation(reservation)).await;
     // After `Unavailable` the store may have taken the name after all.
     if outcome.as_ref().is_err_and(|error| error.kind != ErrorKind::Unavailable) {
@@ -104,8 +110,7 @@ async fn taking_name<O: Operation<Reply = ()>>(
 pub(crate) struct Create {
     reservation: Reservation,
     name: String,
-    size_bytes: u64,
-    now_unix: u64,
+    attributes: Vec<u8>,
 }
 
 impl Operation for Create {
@@ -115,22 +120,20 @@ impl Operation for Create {
     async fn run(self, store: &Store) -> Result<()> {
         let _catalog = store.lock_catalog().await;
         self.reservation.check(store).await?;
-        let (size_bytes, created_unix) = (self.size_bytes, self.now_unix);
-        let attributes =
-            Attributes { size_bytes, created_unix, allow: rules::loopback_only(), ..Attributes::default() };
-        store.commit(new_volume(store, self.name, &attributes, None), None).await
+        store.commit(new_dataset(store, self.name, self.attributes, None), None).await
     }
 }
 
-fn new_volume(store: &Store, name: String, attributes: &Attributes, parent: Option<Parent>) -> Transaction {
+fn new_dataset(store: &Store, name: String, attributes: Vec<u8>, parent: Option<Parent>) -> Transaction {
     let id = store.catalog().next_id();
-    Transaction::default().change(id, Action::Create(Dataset::new(id, name, attributes.bytes(), parent)))
+    Transaction::default().change(id, Action::Create(Dataset::new(id, name, attributes, parent)))
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Apply {
     reservation: Option<Reservation>,
-    volume: String,
+    kind: Option<Kind>,
+    name: String,
     change: Change,
 }
 
@@ -140,6 +143,7 @@ impl Operation for Apply {
 
     async fn run(self, store: &Store) -> Result<()> {
         if matches!(self.change, Change::Delete { force: false, .. } | Change::RollBack { force: false, .. })
+            && named(store, Some(Kind::Volume), &self.name).is_ok()
         {
             store.await_sessions().await;
         }
@@ -147,12 +151,12 @@ impl Operation for Apply {
         if let Some(reservation) = &self.reservation {
             reservation.check(store).await?;
         }
-        let dataset = named(store, &self.volume)?;
+        let dataset = named(store, self.kind, &self.name)?;
         store.commit(decide(store, &dataset, self.change)?, None).await
     }
 }
 
-/// Fences the volume's sessions that `matches`. Their next request fails, and none can write late.
+/// Fences the dataset's sessions that `matches`. Their next request fails, and none can write late.
 fn evict(store: &Store, dataset: &Dataset, force: bool, matches: impl Fn(&Session) -> bool) -> Result<()> {
     let sessions = store.sessions().matching(|session| session.dataset == dataset.id() && matches(session));
     let connections = sessions.iter().filter(|session| !session.is_silent()).count();
@@ -168,15 +172,20 @@ fn evict(store: &Store, dataset: &Dataset, force: bool, matches: impl Fn(&Sessio
 }
 
 fn decide(store: &Store, dataset: &Dataset, change: Change) -> Result<Transaction> {
-    let (id, volume, attributes) = (dataset.id(), &dataset.name, Attributes::read(&dataset.attributes)?);
+    let (id, this, attributes) = (dataset.id(), &dataset.name, Attributes::read(&dataset.attributes)?);
     let act = |action| Transaction::default().change(id, action);
+    let kind = attributes.kind();
+    // A bucket's sessions are those of gateways, which attach again, so they never make it "in use".
+    let unattended = kind == Kind::Bucket;
+    if kind != Kind::Volume
+        && matches!(change, Change::Grow { .. } | Change::Allow { .. } | Change::EditAllow { .. })
+    {
+        fail!(Invalid, "{this} is a {kind}, and has no size and no allow-list");
+    }
     if matches!(change, Change::Snapshot { .. } | Change::DeleteSnapshot { .. } | Change::RollBack { .. })
         && store.transfers().get(id).is_some_and(|transfer| transfer.is_running())
     {
-        fail!(
-            Conflict,
-            "{volume} is moving to another pool with its snapshots; try again when it has arrived"
-        );
+        fail!(Conflict, "{this} is moving to another pool with its snapshots; try again when it has arrived");
     }
     Ok(match change {
         Change::Grow { size_bytes } => {
@@ -184,7 +193,7 @@ fn decide(store: &Store, dataset: &Dataset, change: Change) -> Result<Transactio
             if size_bytes < attributes.size_bytes {
                 fail!(
                     Invalid,
-                    "{volume} has {} bytes, and cannot shrink to {size_bytes}",
+                    "{this} has {} bytes, and cannot shrink to {size_bytes}",
                     attributes.size_bytes
                 );
             }
@@ -195,11 +204,11 @@ fn decide(store: &Store, dataset: &Dataset, change: Change) -> Result<Transactio
             if !with_snapshots && !dataset.snapshots.is_empty() {
                 fail!(
                     Conflict,
-                    "{volume} has {} snapshot(s); delete them first, or add --with-snapshots",
+                    "{this} has {} snapshot(s); delete them first, or add --with-snapshots",
                     dataset.snapshots.len()
                 );
             }
-            evict(store, dataset, force, |_| true)?;
+            evict(store, dataset, force || unattended, |_| true)?;
             act(Action::Delete(())).freeing_space()
         }
         // A full pool must not stop anyone from being shut out, and the record replaces another.
@@ -212,7 +221,7 @@ fn decide(store: &Store, dataset: &Dataset, change: Change) -> Result<Transactio
             if let Some(absent) = remove.iter().find(|network| !networks.contains(network)) {
                 fail!(
                     NotFound,
-                    "{absent} is not on the allow-list of {volume}; see `varve volume show {volume}`"
+                    "{absent} is not on the allow-list of {this}; see `varve volume show {this}`"
                 );
             }
             networks.retain(|network| !remove.contains(network));
@@ -222,12 +231,13 @@ fn decide(store: &Store, dataset: &Dataset, change: Change) -> Result<Transactio
         Change::Snapshot { name, now_unix } => {
             check_name("snapshot", &name)?;
             if dataset.snapshot(&name).is_some() {
-                fail!(Conflict, "{volume}@{name} already exists; choose another name");
+                fail!(Conflict, "{this}@{name} already exists; choose another name");
             }
             if dataset.snapshots.len() >= MAX_SNAPSHOTS {
-                fail!(Conflict, "{volume} has {MAX_SNAPSHOTS} snapshots, which is the limit; delete some");
+                fail!(Conflict, "{this} has {MAX_SNAPSHOTS} snapshots, which is the limit; delete some");
             }
             let kept = Attributes {
+                kind: attributes.kind,
                 size_bytes: attributes.size_bytes,
                 created_unix: now_unix,
                 ..Attributes::default()
@@ -242,7 +252,7 @@ fn decide(store: &Store, dataset: &Dataset, change: Change) -> Result<Transactio
         Change::RollBack { snapshot, force } => {
             let snapshot = snapshot_of(dataset, &snapshot)?;
             let size_bytes = Attributes::read(&snapshot.attributes)?.size_bytes;
-            evict(store, dataset, force, |session| session.moment == Moment::NOW)?;
+            evict(store, dataset, force || unattended, |session| session.moment == Moment::NOW)?;
             let resize = Action::SetAttributes(Attributes { size_bytes, ..attributes }.bytes());
             act(Action::RollBack(snapshot.generation)).change(id, resize).freeing_space()
         }
@@ -251,18 +261,20 @@ fn decide(store: &Store, dataset: &Dataset, change: Change) -> Result<Transactio
             if store.catalog().lineage(id, Moment::NOW).count() > MAX_CLONE_DEPTH {
                 fail!(
                     Conflict,
-                    "{volume} is a clone {MAX_CLONE_DEPTH} deep, which is the limit; copy it to a new volume"
+                    "{this} is a clone {MAX_CLONE_DEPTH} deep, which is the limit; copy it to a new {kind}"
                 );
             }
             let attributes = Attributes {
+                kind: attributes.kind,
                 size_bytes: Attributes::read(&snapshot.attributes)?.size_bytes,
                 created_unix: now_unix,
-                origin: Some(format!("{volume}@{}", snapshot.name)),
-                allow: rules::loopback_only(),
+                origin: Some(format!("{this}@{}", snapshot.name)),
+                allow: if kind == Kind::Volume { rules::loopback_only() } else { vec![] },
+                traits: attributes.traits,
                 ..Attributes::default()
             };
             let parent = Parent { store: store.id().0, dataset: id.0, generation: snapshot.generation };
-            new_volume(store, name, &attributes, Some(parent))
+            new_dataset(store, name, attributes.bytes(), Some(parent))
         }
     })
 }

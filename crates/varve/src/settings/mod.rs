@@ -1,8 +1,14 @@
 //! What `varve up` remembers from one start to the next. The node itself remembers its drives.
 
+mod objects;
+mod tls;
+
+pub use tls::TlsMode;
+
 use crate::args::{self, Optional, or_word, size};
 use crate::directory::Versioned;
 use crate::error::{Error, Result};
+use objects::{ObjectFlags, ObjectSettings};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
@@ -34,6 +40,7 @@ pub struct Settings {
     pub nbd_tls_key: Option<PathBuf>,
     pub nbd_tls_client_ca: Option<PathBuf>,
     pub scrub_every_seconds: Option<NonZeroU64>,
+    pub s3: ObjectSettings,
     pub cluster: ClusterSettings,
 }
 
@@ -61,14 +68,6 @@ impl Default for ClusterSettings {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum TlsMode {
-    Required,
-    Optional,
-    Off,
-}
-
 impl Default for Settings {
     fn default() -> Settings {
         Settings {
@@ -85,6 +84,7 @@ impl Default for Settings {
             nbd_tls_key: None,
             nbd_tls_client_ca: None,
             scrub_every_seconds: NonZeroU64::new(7 * 86_400),
+            s3: ObjectSettings::default(),
             cluster: ClusterSettings::default(),
         }
     }
@@ -116,20 +116,9 @@ impl Settings {
         self.scrub_every_seconds.map(|seconds| Duration::from_secs(seconds.get()))
     }
 
-    /// Refuses settings under which the user would expect a check that does not happen.
     pub fn nbd_tls(&self) -> Result<Option<varve_nbd::Tls>> {
-        let client_ca = self.nbd_tls_client_ca.clone();
-        match (self.nbd_tls, self.nbd_tls_cert.clone().zip(self.nbd_tls_key.clone())) {
-            (TlsMode::Off, _) => Ok(None),
-            (_, None) => Err(Error::invalid("TLS for NBD needs both --nbd-tls-cert and --nbd-tls-key")),
-            (TlsMode::Optional, _) if client_ca.is_some() => Err(Error::invalid(
-                "client certificates cannot be checked while TLS is optional; \
-                 give --nbd-tls required, or --nbd-tls-client-ca off",
-            )),
-            (mode, Some((certificate, key))) => {
-                Ok(Some(varve_nbd::Tls { certificate, key, client_ca, required: mode == TlsMode::Required }))
-            }
-        }
+        let pair = self.nbd_tls_cert.clone().zip(self.nbd_tls_key.clone());
+        self.nbd_tls.with_files(("NBD", "--nbd-tls"), pair, self.nbd_tls_client_ca.clone())
     }
 }
 
@@ -137,7 +126,7 @@ impl Settings {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Settings, remembered for later starts")]
 pub struct PlaceFlags {
-    /// The address that NBD and the admin API bind to [default: 127.0.0.1]
+    /// The address that NBD, S3, Swift and the admin API bind to [default: 127.0.0.1]
     #[arg(long, value_name = "IP")]
     pub listen: Option<IpAddr>,
     /// The address for traffic between nodes, or `auto` for that of --listen [default: auto]
@@ -237,23 +226,17 @@ pub struct Flags {
     /// The time from the end of one scrub to the next, such as 12h or 30d [default: 7d]
     #[arg(long, value_name = "INTERVAL|off", value_parser = or_word("off", args::interval))]
     scrub_every: Option<Optional<Duration>>,
+    #[command(flatten)]
+    s3: ObjectFlags,
 }
 
 impl Flags {
     pub fn apply(self, old: Settings) -> Result<Settings> {
         let old = self.place.apply(old)?;
         let gives_client_ca = matches!(self.nbd_tls_client_ca, Some(Optional(Some(_))));
-        if gives_client_ca && self.nbd_tls == Some(TlsMode::Off) {
-            return Err(Error::invalid(
-                "client certificates cannot be checked while TLS is off; \
-                 give --nbd-tls required, or leave out --nbd-tls-client-ca",
-            ));
-        }
+        let gives_pair = self.nbd_tls_cert.is_some() || self.nbd_tls_key.is_some();
         let index_cache = self.index_cache.map(|words| or_word("auto", size::parse)(&words.join(" ")));
         let scrub_every = or_old(self.scrub_every, old.scrub_every());
-        let asks_for_tls = self.nbd_tls_cert.is_some() || self.nbd_tls_key.is_some() || gives_client_ca;
-        let implied_tls =
-            if asks_for_tls && old.nbd_tls == TlsMode::Off { TlsMode::Required } else { old.nbd_tls };
         Ok(Settings {
             version: IgnoredAny,
             listen: old.listen,
@@ -264,11 +247,12 @@ impl Flags {
             admin_port: or_old(self.admin_port, old.admin_port),
             nbd_port: or_old(self.nbd_port, old.nbd_port),
             nbd_socket: or_old(self.nbd_socket, old.nbd_socket),
-            nbd_tls: self.nbd_tls.unwrap_or(implied_tls),
+            nbd_tls: old.nbd_tls.after("--nbd-tls", self.nbd_tls, gives_pair, gives_client_ca)?,
             nbd_tls_cert: self.nbd_tls_cert.or(old.nbd_tls_cert),
             nbd_tls_key: self.nbd_tls_key.or(old.nbd_tls_key),
             nbd_tls_client_ca: or_old(self.nbd_tls_client_ca, old.nbd_tls_client_ca),
             scrub_every_seconds: scrub_every.and_then(|every| NonZeroU64::new(every.as_secs())),
+            s3: self.s3.apply(old.s3)?,
         })
     }
 }
@@ -328,6 +312,15 @@ mod tests {
         }
         assert!(tls(&[pair, "--nbd-tls optional --nbd-tls-client-ca a"]).is_err());
         assert!(flags("--nbd-tls off --nbd-tls-client-ca a").apply(after(&[pair])).is_err());
+    }
+
+    #[test]
+    fn domains_are_replaced_together() {
+        let both = "--s3-domain S3.Example. --s3-domain b --s3-region here";
+        assert_eq!(after(&[both, "--s3-port off"]).s3.domains, ["s3.example", "b"]);
+        assert_eq!(after(&[both, "--s3-domain c"]).s3.domains, ["c"]);
+        assert_eq!(after(&[both, "--s3-domain off --s3-region us-east-1"]), Settings::default());
+        assert!(flags("--s3-domain off --s3-domain a").apply(Settings::default()).is_err());
     }
 
     #[test]

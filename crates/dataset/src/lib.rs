@@ -1,0 +1,28 @@
+//! What all kinds of dataset share: names, attributes, snapshots, clones, sessions and moves.
+//!
+//! Knows nothing of what a dataset's keys mean. [`find`] and [`attach`] are what a gateway needs;
+//! [`manage`] is what an administrator asks for.
+
+mod attributes;
+mod directory;
+pub mod manage;
+pub mod moving;
+mod rules;
+mod session;
+
+pub use attributes::{Attributes, DatasetInfo, Kind, SnapshotInfo};
+pub use directory::{Target, describe, find, find_as, list, restore_names, store_of};
+pub use rules::{MAX_SIZE_BYTES, allows, check_name, check_size, loopback_only};
+pub use session::attach;
+
+/// Lets other nodes run these operations on the client's core.
+pub fn serve(server: &mut varve_rpc::Server, client: &varve_client::Client) {
+    client.answer::<session::Open>(server);
+    client.answer::<directory::Find>(server);
+    client.answer::<directory::Describe>(server);
+    client.answer::<manage::Create>(server);
+    client.answer::<manage::Apply>(server);
+    client.answer::<moving::Inquire>(server);
+    client.answer::<moving::Prepare>(server);
+    client.answer::<moving::Receive>(server);
+}

@@ -1,0 +1,52 @@
+//! Begins a gateway's session with a dataset, and resumes it wherever the dataset goes.
+
+use crate::directory::Target;
+use crate::moving::{follow, is_leaving};
+use serde::{Deserialize, Serialize};
+use std::cell::RefCell;
+use std::rc::Rc;
+use varve_client::{Attach, Attachment, Client, Operation};
+use varve_io::{LocalFuture, Result, error};
+use varve_store::{Moment, Store, interrupted};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Open(Target, Attach);
+
+impl Operation for Open {
+    const METHOD: u16 = 400;
+    type Reply = u64;
+
+    async fn run(self, store: &Store) -> Result<u64> {
+        let Self(Target { kind, dataset, moment, last_rollback, .. }, attach) = self;
+        let _catalog = store.lock_catalog().await;
+        store.check()?;
+        let unchanged = store.catalog().get(dataset).is_some_and(|found| match moment {
+            Moment::NOW => found.last_rollback() == last_rollback,
+            Moment(generation) => found.snapshots.iter().any(|snapshot| snapshot.generation == generation),
+        });
+        match unchanged {
+            true => attach.run(store, dataset, moment).await,
+            false if is_leaving(store, dataset) => Err(interrupted()),
+            false if attach.is_first() => {
+                Err(error!(NotFound, "the {kind} has just been deleted or rolled back; connect again"))
+            }
+            false => Err(error!(Conflict, "the {kind} has been deleted or rolled back; connect again")),
+        }
+    }
+}
+
+/// The session follows the dataset to other owners and stores, and ends if it is deleted or rolled back.
+pub async fn attach(client: &Client, target: &Target) -> Result<Attachment> {
+    let present = Rc::new(RefCell::new(target.clone()));
+    let (kept, finder) = (present.clone(), client.clone());
+    let open = move |attach| Open(kept.borrow().clone(), attach);
+    let moved = move || -> LocalFuture<'static, _> {
+        let (client, present, old) = (finder.clone(), present.clone(), present.borrow().clone());
+        Box::pin(async move {
+            let Some(new) = follow(&client, &old).await? else { return Ok(None) };
+            present.replace(new);
+            Ok(Some(present.borrow().store))
+        })
+    };
+    Attachment::begin(client, target.store, open, moved).await
+}

@@ -119,7 +119,7 @@ class Node:
         """Runs `varve up`, and does not wait."""
         assert not self.running()
         remembered = [] if self._configured else self.first_flags()
-        if self._configured and not (self.dir / "settings.json").exists():
+        if self._configured and "--s3-port" not in flags and not (self.dir / "settings.json").exists():
             # It has forgotten its port, and the default is one that other tests' nodes would take too.
             remembered = ["--s3-port", self.s3_port]
         command = [*self.prefix, VARVE, "up", "--dir", self.dir, *remembered, *flags]

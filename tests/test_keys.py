@@ -96,7 +96,7 @@ def test_snapshots_clones_and_keys_survive_a_recovery(node):
     node.kill()
     shutil.rmtree(node.dir)
     node.run("recover", "--drive", *node.drives)
-    node.start("--nbd-port", node.nbd_port, "--admin-port", node.admin_port, "--s3-port", node.s3_port)
+    node.start("--nbd-port", node.nbd_port, "--admin-port", node.admin_port)
     assert (contents(s3, "docs"), contents(s3, "copy")) == (before, cloned)
 
     assert "--with-snapshots" in node.refuses("bucket", "delete", "docs", "--force")

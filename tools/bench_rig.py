@@ -162,7 +162,7 @@ def node_with(
         for number, (size_bytes, kind) in enumerate(drives)
     ]
     try:
-        node.start("--nbd-port=0", "--admin-port=0", *named, *flags)
+        node.start("--nbd-port=0", "--s3-port=0", "--admin-port=0", *named, *flags)
         node.ask("pool", "create", POOL, *pool)
         yield node
     except SystemExit as failure:

@@ -1,5 +1,7 @@
 //! Seeds, the safety rules each broken on purpose, and scripted faults.
 
+mod bucket_model;
+mod buckets;
 mod cluster_regressions;
 mod cluster_rules;
 mod cluster_scenarios;

@@ -1,6 +1,7 @@
 //! A gateway's handle on one bucket, for one request.
 
 use crate::buckets::Buckets;
+use crate::composed::Plan;
 use crate::fault::{Fault, Outcome};
 use crate::listing::{Listing, Query};
 use crate::names::check_object_name;
@@ -60,6 +61,7 @@ pub struct Opened {
 pub(crate) enum Source {
     Here(Payload),
     Pinned(Rc<Pin>),
+    Composed(Rc<Plan>),
 }
 
 impl Opened {

@@ -8,9 +8,11 @@
 mod bucket;
 mod buckets;
 mod budget;
+mod composed;
 mod fault;
 mod lifecycle;
 mod listing;
+mod moving;
 mod names;
 mod object;
 mod owner;
@@ -21,9 +23,11 @@ mod writer;
 
 pub use bucket::{Bucket, Opened};
 pub use buckets::{Buckets, Registry};
+pub use composed::{Gate, MAX_DYNAMIC_SEGMENTS, MAX_NESTING, Segment};
 pub use fault::{Fault, Outcome};
 pub use lifecycle::Rule;
 pub use listing::{Entry, Listing, Query, Scope};
+pub use moving::{move_to_store, serve_moves};
 pub use names::{MAX_NAME_BYTES, check_object_name, check_s3_name};
 pub use object::{
     Checksum, Composed, Condition, Deleted, Description, MAX_PARTS, MAX_PUT_BYTES, Object, Part, Retention,

@@ -2,6 +2,7 @@
 
 use crate::bucket::{Bucket, Opened, Source, detached};
 use crate::budget::Room;
+use crate::composed::Cursor;
 use crate::fault::Outcome;
 use crate::owner::content::{Read, Release};
 use bytes::Bytes;
@@ -34,6 +35,7 @@ pub struct Reader {
     flights: VecDeque<LocalFuture<'static, Outcome<(Payload, Room)>>>,
     /// For what was last given out.
     room: Option<Room>,
+    cursor: Cursor,
 }
 
 impl Reader {
@@ -48,7 +50,8 @@ impl Reader {
             ranges.extend((from < to).then(|| first + from - start..first + to - start));
             start += bytes;
         }
-        Self { source: opened.source.clone(), ranges, flights: VecDeque::new(), room: None }
+        let (source, flights) = (opened.source.clone(), VecDeque::new());
+        Self { source, ranges, flights, room: None, cursor: Cursor::default() }
     }
 
     /// The next bytes, or `None` at the end. After an error, or if this future is dropped, drop the reader.
@@ -56,6 +59,7 @@ impl Reader {
         self.room = None;
         let pin = match &self.source {
             Source::Here(data) => return Ok(self.ranges.pop_front().map(|range| cut(data, range))),
+            Source::Composed(plan) => return plan.next(&mut self.cursor, self.ranges.front_mut()).await,
             Source::Pinned(pin) => pin,
         };
         while let Some(range) = self.ranges.front_mut().filter(|_| self.flights.len() < MOST_FLIGHTS) {

@@ -6,6 +6,7 @@ import pytest
 from client import Pauses
 from cluster import Cluster
 from devices import system
+from gateway import Gateway
 from harness import VARVE, Node, remove_tree
 from network import Loopback, Namespaces, can_make_namespaces
 
@@ -59,6 +60,16 @@ def discard(nodes):
 def node(make_node):
     """A running node with three sparse 512 MiB drives, so its default pool keeps three copies."""
     return make_node()
+
+
+@pytest.fixture(scope="session")
+def gateway(tmp_path_factory):
+    """A node that many tests share. Each makes its own buckets, and leaves the node running."""
+    gateway = Gateway(tmp_path_factory.mktemp("shared"), drives=1, drive_size="4G")
+    with ExitStack() as undo:
+        undo.callback(gateway.keystone.shutdown)
+        undo.callback(discard, [gateway.node])
+        yield gateway.start()
 
 
 @pytest.fixture

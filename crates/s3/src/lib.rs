@@ -106,6 +106,12 @@ impl S3 {
         }
     }
 
+    /// Whether the request's host names a bucket, so that its whole path is a key.
+    pub fn hosts(&self, request: &Request) -> bool {
+        let host = request.headers().text("host").unwrap_or_default();
+        target::hosted_bucket(host, &self.config.domains).is_some()
+    }
+
     pub async fn handle(&self, request: Request) -> Response {
         let (mut head, body) = request.into_parts();
         let id = text::hex(&self.next_id.replace(self.next_id.get().wrapping_add(1)).to_be_bytes());

@@ -100,7 +100,7 @@ impl<'a> Target<'a> {
 }
 
 /// The longest domain decides, since one may lie under another.
-fn hosted_bucket<'a>(host: &'a str, domains: &[String]) -> Option<&'a str> {
+pub fn hosted_bucket<'a>(host: &'a str, domains: &[String]) -> Option<&'a str> {
     let host = host.split(':').next()?;
     let before = |domain: &String| {
         let (before, tail) = host.split_at_checked(host.len().checked_sub(domain.len())?)?;

@@ -65,7 +65,7 @@ impl Page {
     }
 
     fn content(&mut self, object: &Object) {
-        let (size_bytes, etag) = object.as_segment();
+        let (size_bytes, etag) = (object.as_segment().0, &object.description.etag);
         self.xml.etag(etag).number("Size", size_bytes).text("StorageClass", "STANDARD");
         write_checksum_kind(&mut self.xml, &object.description);
     }

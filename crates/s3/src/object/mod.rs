@@ -15,6 +15,7 @@ use crate::Call;
 use crate::access::Ask;
 use crate::error::{Code, Error, Result, denied};
 use crate::text::http_time;
+use std::rc::Rc;
 use varve_bucket::{Bucket, Fault, Object, Opened};
 
 /// Only those who may list a bucket learn what is not in it.
@@ -48,5 +49,12 @@ async fn find(call: &Call<'_>, bucket: &Bucket, ask: Ask<'_>) -> Result<Object> 
 async fn open(call: &Call<'_>, bucket: &Bucket, ask: Ask<'_>) -> Result<Opened> {
     let opened = bucket.get(ask.key, ask.version).await.map_err(|fault| absent(call, bucket, ask, fault))?;
     call.require(bucket, ask.of(&opened.object.description))?;
-    Ok(opened)
+    if opened.object.description.composed.is_none() {
+        return Ok(opened);
+    }
+    // No ACL of a manifest speaks for its segments, and no policy is weighed for them.
+    let key = call.caller.key.filter(|key| key.tenant == bucket.tenant()).ok_or_else(denied)?.clone();
+    let gate =
+        move |bucket: &Bucket, _| key.reaches(bucket.name(), false) && !bucket.settings().policy_denies;
+    Box::pin(bucket.compose(opened, Rc::new(gate))).await?.ok_or_else(denied)
 }

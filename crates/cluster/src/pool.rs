@@ -114,6 +114,11 @@ impl Protection {
         self.data_shards > 1
     }
 
+    /// What its pieces are called.
+    pub fn piece_noun(self) -> &'static str {
+        if self.is_coded() { "shards" } else { "copies" }
+    }
+
     /// The number of copies that survives as many failures.
     pub fn as_copies(self) -> u32 {
         (self.width + 1).saturating_sub(self.data_shards)

@@ -157,7 +157,7 @@ impl Control {
                 let (level, name, protection) = (pool.failure_domain(), &pool.name, pool.protection());
                 let (left, width) = (crate::pools::domains(map, pool, level, |_| true), protection.width);
                 if left < width {
-                    let pieces = if protection.is_coded() { "shards" } else { "copies" };
+                    let pieces = protection.piece_noun();
                     fail!(
                         Conflict,
                         "the pool {name} keeps {width} {pieces}, and only {left} {level}(s) would be left; {advice}"

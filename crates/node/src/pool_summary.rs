@@ -16,12 +16,10 @@ impl Summary<'_> {
         let own = || self.stores_of(pool);
         let sum = |figure: fn(&Health) -> u64| healths(own()).map(figure).sum::<u64>();
         let shape = self.shelf.shape(pool, Flash::Auto);
-        let kinds = [
-            shape.is_tiered().then_some(Tier::Log),
-            Some(Tier::Capacity),
-            pool.cold.as_ref().map(|_| Tier::Cold),
-        ];
-        let capacity = self.tier(pool, &shape, Tier::Capacity);
+        let tier = |tier| self.tier(pool, &shape, tier);
+        let capacity = tier(Tier::Capacity);
+        let (above, below) =
+            (shape.is_tiered().then(|| tier(Tier::Log)), pool.cold.as_ref().map(|_| tier(Tier::Cold)));
 
         let (log, form) = (shape.form(Tier::Log), shape.form(Tier::Capacity));
         let widest = log.protection.width.min(form.protection.as_copies());
@@ -67,7 +65,7 @@ impl Summary<'_> {
             unreachable_bytes: sum(|health| health.unreachable_bytes),
             lost_blocks: sum(|health| health.lost_blocks),
             offline: own().filter(|store| store.health.is_none()).map(reason).collect(),
-            tiers: kinds.into_iter().flatten().map(|tier| self.tier(pool, &shape, tier)).collect(),
+            tiers: [above, Some(capacity), below].into_iter().flatten().collect(),
             converting_bytes: sum(|health| health.converting_bytes),
             cache,
             flash_written_bytes: self.flash_written_bytes(pool),

@@ -95,7 +95,7 @@ fn apply(map: &mut Map, at: usize, change: &PoolChange) -> Result<()> {
         pool.min = if protection.is_coded() { 2 } else { usual_min(pool.copies) };
     }
     let protection @ Protection { data_shards, width } = pool.protection();
-    let pieces = if protection.is_coded() { "shards" } else { "copies" };
+    let pieces = protection.piece_noun();
     if let Some(min) = change.min {
         if !(data_shards..=width).contains(&min) {
             fail!(Invalid, "the minimum must be from {data_shards} to the pool's {width} {pieces}");

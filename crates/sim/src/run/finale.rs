@@ -34,24 +34,17 @@ impl Life<'_> {
         }
         self.say("finale: heal");
         let mut healing = self.heal(Duration::from_secs(10)).await?;
-        if self.harm.borrow().ruined {
-            self.check_all(true).await?;
-            return Ok(Exit::Finished);
-        }
-        if healing.is_err() && self.config.fills {
-            // A full pool has no room for repairs.
-            self.check_all(true).await?;
-            // The default pool may first use new drives to gain copies.
-            for _ in 0..self.config.drives + if self.config.default_pool { 4 } else { 0 } {
-                let spec = DriveSpec { path: self.plug_new_disk(), ..Default::default() };
-                let outcome = self.node.add_drive(spec, Progress::default()).await;
-                self.say(&format!("add a drive for room: {outcome:?}"));
+        let mut excused = self.harm.borrow().ruined;
+        if healing.is_err() && !excused {
+            if self.config.fills {
+                // A full pool has no room for repairs.
+                self.check_all(true).await?;
+                self.add_room().await;
             }
-        }
-        if healing.is_err() {
             healing = self.heal(PATIENCE).await?;
+            excused = healing.is_err() && self.harm.borrow().ruined;
         }
-        if healing.is_err() && self.harm.borrow().ruined {
+        if excused {
             return self.check_all(true).await.map(|()| Exit::Finished);
         }
         healing.map_err(|report| format!("the node does not become whole: {report:?}"))?;
@@ -61,6 +54,15 @@ impl Life<'_> {
             self.node.stop().await;
         }
         Ok(Exit::Restart)
+    }
+
+    async fn add_room(&self) {
+        // The default pool may first use new drives to gain copies.
+        for _ in 0..self.config.drives + if self.config.default_pool { 4 } else { 0 } {
+            let spec = DriveSpec { path: self.plug_new_disk(), ..Default::default() };
+            let outcome = self.node.add_drive(spec, Progress::default()).await;
+            self.say(&format!("add a drive for room: {outcome:?}"));
+        }
     }
 
     /// Repeats a command that the cluster state's last mishaps make fail.

@@ -21,7 +21,6 @@ use std::rc::Rc;
 use varve_cluster::{Records, StoreId};
 use varve_io::{Result, error};
 use varve_pool::Reach;
-use varve_rpc::Peer;
 use varve_store::{Resources, Store};
 
 /// One core's way to all stores.
@@ -34,8 +33,7 @@ struct Local {
     reach: Reach,
     resources: Rc<Resources>,
     owned: RefCell<BTreeMap<StoreId, Store>>,
-    /// Where stores of other nodes were last found.
-    routes: RefCell<BTreeMap<StoreId, Peer>>,
+    routes: RefCell<route::Routes>,
 }
 
 fn offline(store: StoreId) -> varve_io::Error {

@@ -5,10 +5,12 @@
 use crate::{Client, offline};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use varve_cluster::{NodeId, StoreId, StoreRecord};
 use varve_io::{Error, ErrorKind, Result};
+use varve_pool::Shelf;
 use varve_rpc::{Lane, NoAnswer, Peer, Request, Server};
 use varve_store::Store;
 
@@ -45,6 +47,26 @@ impl<O: Operation> Request for Addressed<O> {
 
     fn reply_bytes(&self) -> usize {
         self.1.reply_bytes()
+    }
+}
+
+/// Where stores of other nodes were last found.
+#[derive(Default)]
+pub(crate) struct Routes {
+    owners: BTreeMap<StoreId, Peer>,
+    /// The shelf's count when the owners were last checked.
+    departures: u64,
+}
+
+impl Routes {
+    /// Forgets the owners that have died, or left the cluster, since this core last looked.
+    fn get(&mut self, shelf: &Shelf, store: StoreId) -> Option<Peer> {
+        let departures = shelf.departures();
+        if std::mem::replace(&mut self.departures, departures) != departures {
+            let inventory = shelf.inventory();
+            self.owners.retain(|_, peer| inventory.reached.contains(&peer.node));
+        }
+        self.owners.get(&store).copied()
     }
 }
 
@@ -110,7 +132,6 @@ impl Client {
     }
 
     async fn send_away<O: Operation>(&self, store: StoreId, operation: O) -> Result<Result<O::Reply>> {
-        let known = self.0.routes.borrow().get(&store).copied();
         if let Some(core) = self.cores().owner(store) {
             let run = move |client: Client| async move {
                 let store = client.owned(store)?;
@@ -118,15 +139,15 @@ impl Client {
             };
             return self.cores().run(core, run).await;
         }
-        // The owner may have died, or left the cluster, since this core last called it.
-        let peer = match known.filter(|peer| self.reach().shelf.inventory().reached.contains(&peer.node)) {
+        let known = self.0.routes.borrow_mut().get(&self.reach().shelf, store);
+        let peer = match known {
             Some(peer) => peer,
             None => self.find_owner(store).await?,
         };
         let reply = self.reach().call(peer, &Addressed(store, operation)).await;
         // An owner that cannot serve may not know that it has been replaced.
         if matches!(reply, Err(_) | Ok(None | Some(Err(Error { kind: ErrorKind::Unavailable, .. })))) {
-            self.0.routes.borrow_mut().remove(&store);
+            self.0.routes.borrow_mut().owners.remove(&store);
         }
         reply.unwrap_or_else(|silence| Some(Err(silence.into()))).ok_or_else(|| offline(store))
     }
@@ -144,7 +165,7 @@ impl Client {
         if !shelf.inventory().reached.contains(&peer.node) {
             return Err(Error::from(NoAnswer(peer.node)).about(format!("{store} is offline")));
         }
-        self.0.routes.borrow_mut().insert(store, peer);
+        self.0.routes.borrow_mut().owners.insert(store, peer);
         Ok(peer)
     }
 }

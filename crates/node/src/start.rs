@@ -114,6 +114,7 @@ impl Node {
         let (shelf, dice) = (
             Arc::new(
                 Shelf::new(membership.as_ref().map_or(FIRST_NODE, |member| member.id))
+                    .with_life(membership.as_ref().map_or(0, |_| platform.random()))
                     .with_backends(platform.backends()),
             ),
             platform.clone(),

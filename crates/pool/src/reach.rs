@@ -7,7 +7,7 @@ use futures_util::future::{join, join_all};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use varve_cluster::{DriveId, NodeId};
-use varve_rpc::{Directory, Links, NoAnswer, Peer, Request};
+use varve_rpc::{Directory, Links, Lives, NoAnswer, Peer, Request};
 
 #[derive(Clone)]
 pub struct Reach {
@@ -29,6 +29,14 @@ impl Directory for Shelf {
     fn wonder(&self) {
         self.wondering.notify_one();
     }
+
+    fn lose(&self, node: NodeId) {
+        Shelf::lose(self, node);
+    }
+
+    fn lives(&self) -> &Lives {
+        &self.lives
+    }
 }
 
 impl Reach {
@@ -38,8 +46,7 @@ impl Reach {
         peer: Peer,
         request: &R,
     ) -> impl Future<Output = Result<R::Reply, NoAnswer>> + use<R> {
-        let (reply, shelf) = (self.links.call(peer, request), self.shelf.clone());
-        async move { reply.await.inspect_err(|_| shelf.lose(peer.node)) }
+        self.links.call(peer, request)
     }
 
     /// The core of that node which serves this one.

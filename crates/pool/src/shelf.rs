@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, RwLock};
 use varve_cluster::{DriveId, DriveRecord, Map, NodeId, StoreId};
 use varve_drive::{Drive, Health};
+use varve_rpc::Lives;
 
 /// A drive is slow if its I/O takes this long, and `SLOW_TIMES` as long as that of its fastest peers.
 const SLOW_MICROS: u64 = 200_000;
@@ -156,14 +157,26 @@ pub struct Shelf {
     /// Rung when there is reason to think that the map is out of date.
     pub wondering: tokio::sync::Notify,
     inventory: RwLock<Arc<Inventory>>,
+    departures: AtomicU64,
     outlooks: Mutex<Outlooks>,
+    pub(crate) lives: Lives,
     pub(crate) clients: crate::objects::Clients,
 }
 
 impl Shelf {
     pub fn new(this: NodeId) -> Self {
-        let (wondering, inventory, outlooks, clients) = Default::default();
-        Self { this, wondering, inventory, outlooks, clients }
+        let (wondering, inventory, departures, outlooks, lives, clients) = Default::default();
+        Self { this, wondering, inventory, departures, outlooks, lives, clients }
+    }
+
+    /// `life` tells this process from the node's earlier ones.
+    pub fn with_life(self, life: u64) -> Self {
+        Self { lives: Lives::new(life), ..self }
+    }
+
+    /// Rises whenever a node stops being reached. It takes no lock.
+    pub fn departures(&self) -> u64 {
+        self.departures.load(Relaxed)
     }
 
     pub fn inventory(&self) -> Arc<Inventory> {
@@ -176,6 +189,7 @@ impl Shelf {
         change(&mut next);
         next.version = slot.version() + 1;
         self.clients.follow(&next.map);
+        self.departures.fetch_add(u64::from(!slot.reached.is_subset(&next.reached)), Relaxed);
         *slot = Arc::new(next);
     }
 

@@ -5,11 +5,13 @@
 //! sent once and runs at most once; whether to repeat one that got no answer is the caller's choice.
 
 mod frame;
+mod life;
 mod link;
 mod message;
 mod network;
 mod server;
 
+pub use life::Lives;
 pub use link::{Links, NoAnswer, Peer};
 pub use message::{Attached, Lane, Request};
 pub use network::{Accept, Duplex, Incoming, Network, Stream};
@@ -35,12 +37,19 @@ pub trait Directory: Send + Sync {
 
     /// A node that is not known has called, so the directory may be out of date.
     fn wonder(&self);
+
+    /// A link to the node has failed, or the node has started anew.
+    fn lose(&self, node: NodeId);
+
+    fn lives(&self) -> &Lives;
 }
 
-/// The first message on a link.
+/// The first message on a link. The answer is the other end's `life`.
 #[derive(Serialize, Deserialize)]
 struct Hello {
     protocol: u32,
     cluster: (u64, u64),
     lane: Lane,
+    /// Names the calling process.
+    life: u64,
 }

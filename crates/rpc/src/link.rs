@@ -1,9 +1,13 @@
 //! The calling side: one core's links to other nodes.
 //!
-//! Invariant: every call ends. A link that has calls under way and stays silent is given up, and
-//! they all fail. Silence is counted in ticks, so a pause of this process is not held against a peer.
+//! Invariants:
+//! - Every call ends. A link that has calls under way and stays silent is given up, and they all
+//!   fail. Silence is counted in ticks, so a pause of this process is not held against a peer.
+//! - A link that fails, in use or idle, is held against its node, unless it is stale: it leads to a
+//!   process or an address that the node is known to have left. No call is sent on a stale link.
 
 use crate::frame::{HELLO, Inbox, Outbox, PING, REFUSAL, REPLY};
+use crate::life::{Life, meet};
 use crate::message::{Lane, Message, Request};
 use crate::network::{Network, Stream};
 use crate::{Directory, Hello, PROTOCOL, TICK};
@@ -15,7 +19,7 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Poll;
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 use varve_cluster::NodeId;
 
@@ -51,8 +55,14 @@ struct Shared {
     troubles: RefCell<BTreeMap<NodeId, String>>,
 }
 
-#[derive(Default)]
 struct Link {
+    node: NodeId,
+    address: Option<String>,
+    /// The process that has answered the greeting, or until then the one that is expected to.
+    life: RefCell<Option<Arc<Life>>>,
+    greeted: Cell<bool>,
+    /// Another link has taken its place.
+    replaced: Notify,
     outbox: RefCell<Outbox>,
     /// Each caller bounds its own calls, which bounds these.
     calls: RefCell<BTreeMap<u64, oneshot::Sender<Message>>>,
@@ -84,33 +94,49 @@ impl Links {
     }
 
     fn link(&self, peer: Peer, lane: Lane) -> Rc<Link> {
-        let open = || {
-            let (link, shared) = (Rc::new(Link::default()), self.0.clone());
-            let hello = Hello { protocol: PROTOCOL, cluster: shared.directory.cluster(), lane };
-            link.outbox.borrow_mut().push(HELLO, 0, &hello);
-            let held = link.clone();
-            tokio::task::spawn_local(async move {
-                let outcome = async { held.carry(shared.connect(peer).await?).await }.await;
-                shared.open.borrow_mut().remove(&(peer, lane));
-                if let Err(error) = outcome {
-                    shared.troubles.borrow_mut().insert(peer.node, error.to_string());
-                }
-            });
-            link
-        };
-        self.0.open.borrow_mut().entry((peer, lane)).or_insert_with(open).clone()
+        let (directory, mut open) = (&*self.0.directory, self.0.open.borrow_mut());
+        if let Some(link) = open.get(&(peer, lane)) {
+            if !link.is_stale(directory) {
+                return link.clone();
+            }
+            link.replaced.notify_one();
+        }
+        let link = Rc::new(Link::new(directory, peer.node, lane));
+        open.insert((peer, lane), link.clone());
+        tokio::task::spawn_local(self.0.clone().run(peer, lane, link.clone()));
+        link
     }
 }
 
 impl Shared {
-    async fn connect(&self, peer: Peer) -> io::Result<Stream> {
-        let address = self.directory.address(peer.node).filter(|address| !address.is_empty());
+    /// A link's task. Its calls fail when it ends.
+    async fn run(self: Rc<Self>, peer: Peer, lane: Lane, link: Rc<Link>) {
+        let directory = &*self.directory;
+        let outcome = tokio::select! {
+            biased;
+            () = link.replaced.notified() => return,
+            outcome = async { link.carry(directory, self.connect(peer, &link).await?).await } => outcome,
+        };
+        self.open.borrow_mut().remove(&(peer, lane));
+        if let Err(error) = outcome
+            && !link.is_stale(directory)
+        {
+            self.troubles.borrow_mut().insert(peer.node, error.to_string());
+            directory.lose(peer.node);
+        }
+    }
+
+    async fn connect(&self, peer: Peer, link: &Link) -> io::Result<Stream> {
+        let address = link.address.as_deref().filter(|address| !address.is_empty());
         let (network, address) =
             self.network.as_ref().zip(address).ok_or_else(|| io::Error::other("it has no address"))?;
-        let mut connecting = network.connect(peer.node, &address, peer.core);
+        let mut connecting = network.connect(peer.node, address, peer.core);
         for _ in 0..SILENT_TICKS {
             if let Ok(outcome) = timeout(TICK, &mut connecting).await {
                 return outcome;
+            }
+            if link.is_stale(&*self.directory) {
+                break;
             }
         }
         Err(io::Error::other("it does not take a connection"))
@@ -118,8 +144,40 @@ impl Shared {
 }
 
 impl Link {
-    /// Returns `Ok` once the link has long been idle.
-    async fn carry(&self, mut stream: Stream) -> io::Result<()> {
+    fn new(directory: &dyn Directory, node: NodeId, lane: Lane) -> Self {
+        let (mut outbox, lives) = (Outbox::default(), directory.lives());
+        outbox.push(
+            HELLO,
+            0,
+            &Hello { protocol: PROTOCOL, cluster: directory.cluster(), lane, life: lives.own },
+        );
+        Self {
+            node,
+            address: directory.address(node),
+            life: lives.of(node).into(),
+            greeted: false.into(),
+            replaced: Notify::new(),
+            outbox: outbox.into(),
+            calls: RefCell::default(),
+            last_call: 0.into(),
+        }
+    }
+
+    /// Once the greeting is answered, this takes no lock.
+    fn is_stale(&self, directory: &dyn Directory) -> bool {
+        self.life.borrow().as_ref().is_some_and(|life| life.has_ended())
+            || (!self.greeted.get() && directory.address(self.node) != self.address)
+    }
+
+    fn take_greeting(&self, directory: &dyn Directory, message: Message) -> io::Result<()> {
+        let id = message.decode().ok_or_else(|| io::Error::other("its greeting is not understood"))?;
+        self.life.replace(Some(meet(directory, self.node, id)));
+        self.greeted.set(true);
+        Ok(())
+    }
+
+    /// Returns `Ok` once the link has long been idle, or is stale.
+    async fn carry(&self, directory: &dyn Directory, mut stream: Stream) -> io::Result<()> {
         let (mut inbox, mut tick, mut quiet_ticks, mut silent_ticks) =
             (Inbox::default(), pin!(sleep(TICK)), 0, 0);
         poll_fn(|context| {
@@ -128,7 +186,9 @@ impl Link {
                     let why = message.decode::<String>().unwrap_or_default();
                     return Poll::Ready(Err(io::Error::other(format!("it refuses this node: {why}"))));
                 }
-                if header.method.get() == u32::from(REPLY)
+                if header.method.get() == u32::from(HELLO) {
+                    self.take_greeting(directory, message)?;
+                } else if header.method.get() == u32::from(REPLY)
                     && let Some(caller) = self.calls.borrow_mut().remove(&header.call.get())
                 {
                     // It may have stopped waiting.
@@ -144,7 +204,7 @@ impl Link {
                 if silent_ticks > SILENT_TICKS {
                     return Poll::Ready(Err(io::Error::other("it has fallen silent")));
                 }
-                if quiet_ticks > IDLE_TICKS {
+                if quiet_ticks > IDLE_TICKS || self.is_stale(directory) {
                     return Poll::Ready(Ok(()));
                 }
                 if silent_ticks > 0 {

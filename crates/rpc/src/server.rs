@@ -4,7 +4,8 @@
 //! of this cluster and generation are served. Requests under way stay within their lane's budget,
 //! beyond one for each link.
 
-use crate::frame::{Header, Inbox, Outbox, PING, PONG, REFUSAL, REPLY};
+use crate::frame::{HELLO, Header, Inbox, Outbox, PING, PONG, REFUSAL, REPLY};
+use crate::life::meet;
 use crate::message::{Lane, Message, Request};
 use crate::network::{Incoming, Stream};
 use crate::{Directory, Hello, PROTOCOL, TICK};
@@ -113,7 +114,10 @@ impl Server {
                     .into()
             }
             Some(_) if !self.knows(node) => format!("{node} is not a member"),
-            Some(hello) => return Ok(hello.lane),
+            Some(hello) => {
+                meet(&*self.directory, node, hello.life);
+                return Ok(hello.lane);
+            }
         };
         let mut outbox = Outbox::default();
         outbox.push(REFUSAL, 0, &why);
@@ -124,6 +128,7 @@ impl Server {
     async fn carry(&self, node: NodeId, mut stream: Stream, mut inbox: Inbox, lane: Lane) -> io::Result<()> {
         let lane_bytes = self.lane_bytes[lane as usize].clone();
         let caller = Rc::new(Caller { outbox: RefCell::default(), requests: Cell::new(0), lane_bytes });
+        caller.outbox.borrow_mut().push(HELLO, 0, &self.directory.lives().own);
         let is_full = || {
             (caller.requests.get() > 0 && caller.lane_bytes.get() >= LANE_BYTES)
                 || caller.outbox.borrow().bytes >= UNSENT_BYTES

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 use varve_cluster::NodeId;
 use varve_node::ErrorKind;
-use varve_sim::ensure;
+use varve_sim::{Ending, ensure};
 
 #[test]
 fn a_controller_that_leaves_the_cluster_is_succeeded() {
@@ -97,6 +97,107 @@ fn a_route_to_an_owner_that_has_died_is_not_followed() {
             sleep(2 * TAKEOVER).await;
             let attached = tokio::time::timeout(Duration::from_secs(1), fleet.client(3)).await;
             attached.map_err(|_| "the attach waits for the dead node")??.expect(0..1, 1).await
+        })
+    });
+}
+
+#[test]
+fn a_link_to_a_process_that_lost_power_is_not_used_after_the_restart() {
+    holds(|seed| {
+        Fleet::run(seed, 3, 3, async |fleet| {
+            let snapshot =
+                async |name| fleet.ask(2, async move |node| node.create_snapshot("v", name).await).await;
+            snapshot("before").await?;
+            fleet.cut_power(1);
+            sleep(Duration::from_secs(seed)).await;
+            fleet.restart(1).await?;
+            fleet.until_whole().await?;
+            fleet.move_to(1).await?;
+            snapshot("after").await.map(drop)
+        })
+    });
+}
+
+#[test]
+fn no_core_holds_its_old_links_against_a_node_that_has_restarted() {
+    holds(|seed| {
+        Fleet::with_cores(seed, 3, 2, 3, async |fleet| {
+            // Each client lands on any core.
+            let visit = async |byte| {
+                for _ in 0..8 {
+                    fleet.client(2).await?.write(0, byte).await?;
+                    ensure!(fleet.answers(2, 1), "node 2 counts node 1 as down");
+                }
+                Ok(())
+            };
+            visit(1).await?;
+            seconds(3).await;
+            fleet.cut_power(1);
+            sleep(TAKEOVER).await;
+            fleet.restart(1).await?;
+            fleet.until_whole().await?;
+            fleet.move_to(1).await?;
+            visit(2).await
+        })
+    });
+}
+
+#[test]
+fn no_write_waits_for_a_node_that_has_stopped_and_then_gone_dark() {
+    holds(|seed| {
+        Fleet::run(seed, 3, 3, async |fleet| {
+            let client = fleet.client(1).await?;
+            client.write(0, 1).await?;
+            sleep(Duration::from_millis(40 * seed)).await;
+            fleet.stop(&fleet.node(3)).await;
+            sleep(Duration::from_millis(10)).await;
+            // From now on a connection is not even refused.
+            fleet.cut_power(3);
+            ensure!(client.try_write(0, 2).await, "the write waits for the node that has stopped");
+            Ok(())
+        })
+    });
+}
+
+#[test]
+fn a_node_that_is_back_at_another_address_is_called_there_at_once() {
+    holds(|seed| {
+        Fleet::run(seed, 3, 3, async |fleet| {
+            fleet.stop(&fleet.node(3)).await;
+            fleet.cut_power(3);
+            // Probes of the old address are under way.
+            sleep(Duration::from_millis(600 + 50 * seed)).await;
+            fleet.node(3).change_address();
+            let restart = tokio::time::timeout(Duration::from_secs(1), fleet.restart(3)).await;
+            restart.map_err(|_| "the start waits for calls to the old address")??;
+            ensure!(fleet.answers(1, 3) && fleet.answers(2, 3), "node 3 still counts as down");
+            Ok(())
+        })
+    });
+}
+
+#[test]
+fn a_scrub_does_not_count_data_on_absent_nodes_as_lost() {
+    holds(|seed| {
+        Fleet::run(seed, 5, 2, async |fleet| {
+            let client = fleet.client(1).await?;
+            for start in (0..400).step_by(20) {
+                client.fill(start..start + 20, 1).await?;
+            }
+            // The next owner has none of the address table in its cache.
+            fleet.move_to(2).await?;
+            let absent = [[1, 3], [1, 4], [1, 5], [3, 4], [3, 5], [4, 5]][seed as usize % 6];
+            absent.iter().for_each(|node| fleet.crash(&fleet.node(*node), Ending::Kill));
+            sleep(TAKEOVER).await;
+            let run = fleet.ask(2, async |node| Ok(node.start_scrub().await)).await?;
+            let scrub =
+                fleet.until(2, |report| report.scrub.run >= run && !report.scrub.running).await?.scrub;
+            ensure!(scrub.lost_blocks == 0, "the scrub finds blocks lost: {scrub:?}");
+            for node in absent {
+                fleet.start(&fleet.node(node));
+            }
+            fleet.until_whole().await?;
+            fleet.client(2).await?.expect(0..400, 1).await
         })
     });
 }

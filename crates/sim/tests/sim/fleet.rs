@@ -1,4 +1,4 @@
-//! A cluster for scripts: one core and one drive to a node, and a volume named `v` that node 1 owns.
+//! A cluster for scripts: one drive to a node, and a volume named `v` that node 1 owns.
 
 use crate::site::{BLOCK, Check, text};
 use std::ops::Range;
@@ -31,9 +31,19 @@ pub async fn seconds(count: u64) {
 
 impl Fleet {
     pub fn run(seed: u64, nodes: usize, copies: u32, script: impl AsyncFnOnce(&Self) -> Check) -> Check {
+        Self::with_cores(seed, nodes, 1, copies, script)
+    }
+
+    pub fn with_cores(
+        seed: u64,
+        nodes: usize,
+        cores: usize,
+        copies: u32,
+        script: impl AsyncFnOnce(&Self) -> Check,
+    ) -> Check {
         let tuning = Tuning { layer_entries: 64, page_rows: 16, section_leaves: 4, merge_stacks: 256 };
         let outcome =
-            Cluster::run(seed, Shape { drives: 1, cores: 1, tuning }, Verbosity::Quiet, async |cluster| {
+            Cluster::run(seed, Shape { drives: 1, cores, tuning }, Verbosity::Quiet, async |cluster| {
                 let fleet = Self(cluster.clone());
                 fleet.form(nodes).await.map_err(text)?;
                 fleet.until_whole().await?;
@@ -74,6 +84,12 @@ impl Fleet {
 
     pub async fn report(&self, node: u32) -> Check<Report> {
         self.ask(node, async |node| Ok(node.report().await)).await
+    }
+
+    /// Whether `node` counts `other` as up just now.
+    pub fn answers(&self, node: u32, other: u32) -> bool {
+        let roster = self.node(node).node().expect("it serves").roster();
+        roster.nodes.iter().any(|(record, answers)| record.id == other && *answers)
     }
 
     pub async fn until(&self, node: u32, wanted: impl Fn(&Report) -> bool) -> Check<Report> {

@@ -63,7 +63,7 @@ impl Store {
             noted: owner.desk.noted_version.get() == Some(owner.pool().version()) && owner.recorder.is_idle(),
             map_version: owner.pool().map_version(),
             refusing: owner.admission.refusing.get(),
-            lost_blocks: owner.totals.lost_blocks.get(),
+            lost_blocks: owner.lost_blocks(),
             stored_bytes: view.tree.live_blocks() * BLOCK_BYTES as u64,
             index_bytes: view.tree.index_bytes(),
             written_bytes: owner.totals.written_bytes.get(),

@@ -18,7 +18,7 @@ use crate::transfer::Transfers;
 use crate::upkeep::Desk;
 use crate::view::{Reader, View};
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::rc::{Rc, Weak};
 use tokio::sync::Notify;
 use tokio::task::AbortHandle;
@@ -53,6 +53,8 @@ pub struct Totals {
     pub cleaned_bytes: Cell<u64>,
     pub rebuilt_bytes: Cell<u64>,
     pub lost_blocks: Cell<u64>,
+    /// By segment, the blocks for which the last scrub got only I/O errors. Those may pass.
+    pub unreadable_blocks: RefCell<BTreeMap<u64, u64>>,
 }
 
 pub fn add(counter: &Cell<u64>, amount: u64) {

@@ -2,9 +2,11 @@
 
 use crate::cell::{CELL_BYTES, offset_of};
 use crate::media::{Media, Miss, Wanted, neighbours};
+use crate::owner::Owner;
 use crate::store::Store;
 use crate::striped::{by_stripe, cell_in};
 use futures_util::future::join_all;
+use std::collections::BTreeMap;
 use tokio::time::Instant;
 use varve_io::{ErrorKind, Result};
 use varve_pool::Layout;
@@ -19,20 +21,30 @@ pub struct Scrubbed {
     pub lost_blocks: u64,
 }
 
+impl Owner {
+    /// Blocks that could not be read count only until their segment has been repaired or emptied.
+    pub fn lost_blocks(&self) -> u64 {
+        let unreadable = self.totals.unreadable_blocks.borrow();
+        let unmended = unreadable.iter().filter(|(number, _)| !self.media.bad(**number).is_empty());
+        self.totals.lost_blocks.get() + unmended.map(|(_, blocks)| blocks).sum::<u64>()
+    }
+}
+
 impl Store {
     /// Returns when all that can be repaired has been. `checked` is told of each step's bytes.
     pub async fn scrub(&self, checked: impl Fn(u64)) -> Result<Scrubbed> {
         let owner = &self.0;
         owner.ask_upkeep(false).await?;
-        let mut scrubbed = Scrubbed::default();
+        let (mut scrubbed, mut unreadable) = (Scrubbed::default(), BTreeMap::new());
+        let mut unchecked = false;
         // Segments that are made from here on are written from cells that have just been checked.
         let numbers: Vec<_> = owner.view().tree.segments.keys().copied().collect();
         for number in numbers {
             owner.check()?;
             let (began, activity) = (Instant::now(), owner.activity());
-            match self.scrub_segment(number, &mut scrubbed, &checked).await {
-                // The chunk that says what is alive in it is lost.
-                Err(error) if error.kind == ErrorKind::Damaged => scrubbed.lost_blocks += 1,
+            match self.scrub_segment(number, &mut scrubbed, &mut unreadable, &checked).await {
+                // The chunk that says what is alive in it cannot be read. That counts with the chunk's segment.
+                Err(error) if error.kind == ErrorKind::Damaged => unchecked = true,
                 // Its drives are away, which the store's health reports for as long as it lasts.
                 Err(error) if error.kind == ErrorKind::Unavailable => {}
                 outcome => outcome?,
@@ -42,6 +54,9 @@ impl Store {
             }
         }
         owner.totals.lost_blocks.set(scrubbed.lost_blocks);
+        scrubbed.lost_blocks =
+            (scrubbed.lost_blocks + unreadable.values().sum::<u64>()).max(unchecked.into());
+        owner.totals.unreadable_blocks.replace(unreadable);
         owner.ask_upkeep(true).await?;
         scrubbed.unrepaired = self.health().await.damaged_copies;
         Ok(scrubbed)
@@ -51,6 +66,7 @@ impl Store {
         &self,
         number: u64,
         scrubbed: &mut Scrubbed,
+        unreadable: &mut BTreeMap<u64, u64>,
         checked: &impl Fn(u64),
     ) -> Result<()> {
         let (reader, media) = (self.0.reader(), &self.0.media);
@@ -69,8 +85,13 @@ impl Store {
         for wanted in groups {
             for (cell, good) in wanted.iter().zip(read_everywhere(media, layout, salt, wanted).await) {
                 if !good {
-                    let again = media.read(layout, salt, &[*cell]).await;
-                    scrubbed.lost_blocks += u64::from(matches!(again[0], Err(Miss::Lost | Miss::Unreadable)));
+                    match media.read(layout, salt, &[*cell]).await[0] {
+                        Err(Miss::Unreadable) if !layout.is_outside() => {
+                            *unreadable.entry(number).or_default() += 1
+                        }
+                        Err(Miss::Lost | Miss::Unreadable) => scrubbed.lost_blocks += 1,
+                        _ => {}
+                    }
                 }
             }
             damaged.extend(media.bad(number));

@@ -9,8 +9,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 use tokio::time::Instant;
-use varve_cluster::{DriveId, Map, NodeId};
+use varve_cluster::{DriveId, DriveRecord, Flash, Map, NodeId};
 use varve_io::Result;
+use varve_pool::Rule;
 
 const TICK: Duration = Duration::from_millis(500);
 /// A drive that is down for this long is marked out, and its data is rebuilt elsewhere.
@@ -77,11 +78,8 @@ pub async fn supervise(control: Arc<Control>) {
 impl Supervisor {
     fn watch_drives(&mut self) {
         let (inventory, now) = (self.control.shelf.inventory(), Instant::now());
-        let is_starving = |pool| {
-            let log = inventory.tiers(pool, varve_cluster::Flash::Auto).log;
-            inventory.domains_up(&log) < log.min
-        };
-        let starving = inventory.map.pools.iter().any(is_starving);
+        let logs = inventory.map.pools.iter().map(|pool| inventory.tiers(pool, Flash::Auto).log);
+        let starving: Vec<_> = logs.filter(|log| inventory.domains_up(log) < log.min).collect();
         self.watches.retain(|id, _| inventory.map.drive(*id).is_some());
         for record in &inventory.map.drives {
             let id = DriveId(record.id);
@@ -114,7 +112,17 @@ impl Supervisor {
             if watch.down_since.is_none() {
                 (watch.down_since, watch.next_try) = (Some(now), now + watch.pause);
             }
-            if now < watch.next_try && !(starving && inventory.drives.contains_key(&id)) {
+            // A drive that keeps failing is hurried back only if this node's drives would let some pool take writes.
+            let would_save = |log: &Rule| {
+                let hoped = |drive: &DriveRecord| {
+                    log.admits(drive)
+                        && (inventory.is_up(drive) || inventory.drives.contains_key(&DriveId(drive.id)))
+                };
+                log.admits(record) && inventory.map.domains(log.level, hoped) >= log.min
+            };
+            if now < watch.next_try
+                && !(inventory.drives.contains_key(&id) && starving.iter().any(would_save))
+            {
                 continue;
             }
             watch.pause = (watch.pause * 2).min(LONGEST_PAUSE);

@@ -27,13 +27,15 @@ pub struct Assessment {
     pub readable: bool,
     /// Every place can take appends, and a new segment would be no wider.
     pub appendable: bool,
+    /// How many pieces lie on working drives that take no new segments. Freeing those makes no room.
+    pub leaving: u32,
     pub plan: Option<Plan>,
 }
 
 impl Assessment {
     /// Ceph and the cold tier protect what they hold, and nothing here can repair it.
     pub(crate) fn outside(copies: u32, readable: bool) -> Self {
-        Self { copies, protected: true, readable, appendable: true, plan: None }
+        Self { copies, protected: true, readable, appendable: true, leaving: 0, plan: None }
     }
 }
 
@@ -53,7 +55,7 @@ impl Inventory {
         self.spare_bytes(drive, Reserve::Write) < TIGHT_SEGMENTS * self.segment_bytes()
     }
 
-    /// The drives that can take the segment: in placement's order, but the tight ones last.
+    /// The drives that can take the segment: in placement's order, but the tight, spared and full ones last.
     fn preference<'a>(
         &'a self,
         prospect: &'a Prospect,
@@ -66,7 +68,10 @@ impl Inventory {
         let sorted = move || {
             let mut all: Vec<_> = ranked().collect();
             all.sort_by_cached_key(|drive| {
-                (self.is_spared(drive), self.is_tight(drive).then(|| Reverse(self.free_bytes(drive))))
+                // The pool's room counts that of the spared takers, so it must be used before any reserve.
+                let emptiest = Reverse(self.free_bytes(drive));
+                let is_full = self.spare_bytes(drive, Reserve::Write) == 0;
+                (is_full.then_some(emptiest), self.is_spared(drive), self.is_tight(drive).then_some(emptiest))
             });
             all
         };
@@ -167,6 +172,8 @@ impl Inventory {
             protected: copies >= tiers.log.protection.width,
             readable,
             appendable: all_take && working >= width.min(prospect.domains_up).max(rule.min),
+            leaving: layout.places.iter().filter(|place| self.works(place.drive()) && !takes(place)).count()
+                as u32,
             plan: worthwhile.then_some(Plan { keep, add, shards, urgent: !settled }),
         }
     }

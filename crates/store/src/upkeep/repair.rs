@@ -34,12 +34,18 @@ pub struct Survey {
     /// Some segment is in the wrong tier or form.
     pub astray: bool,
     degraded: BTreeMap<u64, u32>,
+    leaving: BTreeMap<u64, u32>,
 }
 
 impl Survey {
     /// How many copies a segment had, if too few.
     pub fn copies(&self, number: u64) -> Option<u32> {
         self.degraded.get(&number).copied()
+    }
+
+    /// How many of a segment's pieces were on drives that take no new segments.
+    pub fn leaving(&self, number: u64) -> u32 {
+        self.leaving.get(&number).copied().unwrap_or(0)
     }
 
     /// The next repair is of a segment that has lost two copies and has one left.
@@ -89,6 +95,7 @@ impl Upkeep {
         {
             let assessment = assess(&segment.layout, segment.length_bytes);
             survey.degraded.extend((!assessment.protected).then_some((number, assessment.copies)));
+            survey.leaving.extend((assessment.leaving > 0).then_some((number, assessment.leaving)));
             survey.astray |= owner.bound_for(&shape, segment, 0).is_some() && !segment.layout.is_outside();
             survey.unfinished |= !assessment.appendable;
             match assessment.plan {
@@ -162,6 +169,7 @@ impl Upkeep {
         self.install(draft, length_bytes, 0).await?;
         owner.desk.superseded.borrow_mut().push(old.clone());
         self.survey.degraded.remove(&number);
+        self.survey.leaving.remove(&number);
         Ok(())
     }
 }

@@ -63,7 +63,7 @@ impl Upkeep {
                 && !self.owner.desk.skipped.borrow().contains(&number)
         };
         view.tree.segments.values().filter(free).map(move |segment| {
-            // Pieces on drives that are down give nothing back.
+            // Pieces on drives that are down or leaving give nothing back.
             let (layout, others) =
                 (&segment.layout, segment.layout.code().map_or(0, |code| code.data_shards - 1));
             let pieces = self
@@ -72,6 +72,8 @@ impl Upkeep {
                 .map_or(layout.places.len() as u32, |copies| copies + others);
             let pieces =
                 if others == 0 { pieces.min(shape.form(Tier::Log).protection.width) } else { pieces };
+            let staying = (layout.places.len() as u32).saturating_sub(self.survey.leaving(layout.number));
+            let pieces = pieces.min(staying);
             (
                 segment,
                 layout.piece_bytes(segment.length_bytes).next_multiple_of(shape.extent_bytes)

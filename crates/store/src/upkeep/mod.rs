@@ -183,11 +183,9 @@ impl Upkeep {
             Job::Sweep => self.sweep().await,
             Job::Merge(runs) => self.merge(runs).await,
             Job::Bury => self.bury().await.inspect_err(|error| self.detour.avoid_dropped(error)),
-            Job::Clean(order) => self.clean(order).await,
-            Job::Shift(clean::Move { victims, to: varve_pool::Tier::Log }) => self.compact(&victims).await,
-            Job::Shift(order) => self.clean(order).await,
+            Job::Clean(order) | Job::Shift(order) => self.clean(order).await,
             Job::FinishErrand => self.finish_errand().await,
-            Job::Compact(victims) => self.compact(&victims).await,
+            Job::Compact(victims) | Job::ShiftMeta(victims) => self.compact(&victims).await,
             Job::Repair(number) | Job::Balance(number) => self.repair(number).await,
         }
     }

@@ -53,6 +53,8 @@ pub enum Job {
     Clean(Move),
     /// A move that gives data its tier and its form.
     Shift(Move),
+    /// The same for segments of metadata.
+    ShiftMeta(Vec<u64>),
     FinishErrand,
     Compact(Vec<u64>),
     Repair(u64),
@@ -81,7 +83,7 @@ impl Job {
             Self::Delete | Self::Sweep => Kind::Sweep,
             Self::Merge(_) | Self::Bury => Kind::Merge,
             Self::Clean(_) => Kind::Clean,
-            Self::Shift(_) => Kind::Shift,
+            Self::Shift(_) | Self::ShiftMeta(_) => Kind::Shift,
             Self::FinishErrand => Kind::Errand,
             Self::Compact(_) => Kind::Compact,
             Self::Repair(_) => Kind::Repair,
@@ -131,6 +133,20 @@ impl Schedule {
 
     fn is_busy(&self) -> bool {
         self.last_client.elapsed() < QUIET
+    }
+
+    /// No client has written for a moment.
+    fn is_quiet(&self) -> bool {
+        self.last_write.elapsed() >= QUIET
+    }
+
+    /// No client has come for a while.
+    fn is_idle(&self) -> bool {
+        self.last_client.elapsed() >= IDLE
+    }
+
+    fn cannot_publish(&self) -> bool {
+        self.failures.contains_key(&Kind::Checkpoint)
     }
 
     fn allows(&self, kind: Kind) -> bool {
@@ -223,8 +239,7 @@ impl Upkeep {
             self.survey.basis = None;
         }
         // What failed steps leave behind may take the very room that a root needs.
-        let cannot_publish = self.schedule.failures.contains_key(&Kind::Checkpoint);
-        if desk.sweep_wanted.get() && (self.unpublished.is_none() || cannot_publish) {
+        if desk.sweep_wanted.get() && (self.unpublished.is_none() || self.schedule.cannot_publish()) {
             return Some(Job::Sweep);
         }
         let changed = self.survey.basis != Some((owner.pool().version(), owner.media.marks()));
@@ -260,11 +275,6 @@ impl Upkeep {
         None
     }
 
-    /// Whether no client has written for a moment, and whether none has come for a while.
-    fn calm(&self) -> (bool, bool) {
-        (self.schedule.last_write.elapsed() >= QUIET, self.schedule.last_client.elapsed() >= IDLE)
-    }
-
     fn tend_errands(&mut self, desperate: bool) {
         let shape = self.owner.shape.get();
         if (shape.borrowed || shape.form(Tier::Cold).open) && self.tend_listing() {
@@ -283,9 +293,9 @@ impl Upkeep {
             && self.schedule.allows(Kind::Errand)
             && Instant::now() >= self.schedule.errand_after
         {
-            let (quiet, idle) = self.calm();
-            match self
-                .to_shift(true, quiet, idle)
+            let shift = |to| self.to_shift(to, true, self.schedule.is_quiet(), self.schedule.is_idle());
+            match shift(Tier::Capacity)
+                .or_else(|| shift(Tier::Cold))
                 .or_else(|| self.to_clean(Tier::Cold, Tier::Cold, COLD_DEAD))
             {
                 Some(order) => self.begin_errand(order),
@@ -305,19 +315,20 @@ impl Upkeep {
         if is_plain || !self.merges.is_empty() || Instant::now() < self.schedule.shift_after {
             return None;
         }
-        let (quiet, idle) = self.calm();
-        let order = self.to_shift(false, quiet, idle);
-        if order.is_none() {
+        let shift = |to| self.to_shift(to, false, self.schedule.is_quiet(), self.schedule.is_idle());
+        let job = shift(Tier::Capacity)
+            .map(Job::Shift)
+            .or_else(|| shift(Tier::Log).map(|order| Job::ShiftMeta(order.victims)));
+        if job.is_none() {
             self.schedule.shift_after = Instant::now() + self.shift_pause();
         }
-        order.map(Job::Shift)
+        job
     }
 
     /// Merging, cleaning and repair take turns, so that none can starve another.
     fn work(&mut self, desperate: bool) -> Option<Job> {
         // Steps free nothing until a root is published, and would only use up the room for one.
-        let cannot_publish = self.schedule.failures.contains_key(&Kind::Checkpoint);
-        if cannot_publish && self.unpublished.is_some() && !self.owner.desk.crippled.get() {
+        if self.schedule.cannot_publish() && self.unpublished.is_some() && !self.owner.desk.crippled.get() {
             return None;
         }
         let pressures = self.pressures(desperate);
@@ -360,7 +371,7 @@ impl Upkeep {
             // A full merge rewrites the index, so it must stand to free many times as much.
             let index_bytes = tree.index_bytes();
             let worth_bytes = match pressure {
-                _ if self.schedule.last_write.elapsed() >= QUIET => index_bytes / 16,
+                _ if self.schedule.is_quiet() => index_bytes / 16,
                 Some(pressure) => (8 * index_bytes).max(pressure.slack_bytes / 16),
                 None => 64 * index_bytes,
             };
@@ -376,7 +387,7 @@ impl Upkeep {
     fn leftover(&mut self, desperate: bool) -> Option<Job> {
         let (owner, schedule) = (&self.owner, &self.schedule);
         let view = owner.view();
-        let idle = schedule.last_client.elapsed() >= IDLE;
+        let idle = schedule.is_idle();
         if schedule.allows(Kind::Checkpoint) {
             if self.unpublished.is_some() {
                 return Some(Job::Publish);
@@ -385,7 +396,7 @@ impl Upkeep {
             let long = used.values().any(|used| used.length_bytes >= owner.shape.get().segment_bytes / 8);
             let fresh = owner.fresh.borrow().journal_bytes > 0 || used.values().any(|used| used.sealed);
             let seal = long && (desperate || idle);
-            if seal || (fresh && (desperate || schedule.last_write.elapsed() >= QUIET)) {
+            if seal || (fresh && (desperate || schedule.is_quiet())) {
                 return Some(Job::Checkpoint { seal });
             }
         }

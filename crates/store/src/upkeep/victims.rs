@@ -171,38 +171,30 @@ impl Upkeep {
         Some(self.batch(worthy, Tier::Capacity, Reserve::Write, false)?.order)
     }
 
-    /// The oldest segments that are not where, or as, they should be. Those that the cold tier has a
-    /// part in are chosen only for an `errand`, and `Tier::Log` stands for metadata.
-    pub(super) fn to_shift(&self, errand: bool, quiet: bool, idle: bool) -> Option<Move> {
+    /// The oldest segments that belong in `to`, and are not there or lack its form. Only metadata belongs
+    /// in the log. Those that the cold tier has a part in are chosen only for an `errand`.
+    pub(super) fn to_shift(&self, to: Tier, errand: bool, quiet: bool, idle: bool) -> Option<Move> {
         let (shape, view, now_unix) =
             (self.owner.shape.get(), self.owner.view(), (self.owner.resources.unix_seconds)());
         let age = |segment: &Segment| now_unix.saturating_sub(segment.written_unix);
         let is_degraded = |segment: &Segment| self.survey.copies(segment.layout.number).is_some();
-        let shift = |to: Tier| {
-            let is_due = |(segment, _): &Candidate| {
-                let bound_for = match self.owner.bound_for(&shape, segment, now_unix) {
-                    // The cold tier may be away for long.
-                    Some(Tier::Cold) if !errand && !shape.form(Tier::Cold).open => {
-                        self.owner.bound_for(&shape.without_cold(), segment, now_unix)
-                    }
-                    bound_for => bound_for,
-                };
-                bound_for == Some(to)
-                    && (to == Tier::Cold || segment.layout.is_outside()) == errand
-                    && (idle || errand || is_degraded(segment) || age(segment) >= RIPE_SECONDS)
+        let is_due = |(segment, _): &Candidate| {
+            let bound_for = match self.owner.bound_for(&shape, segment, now_unix) {
+                // The cold tier may be away for long.
+                Some(Tier::Cold) if !errand && !shape.form(Tier::Cold).open => {
+                    self.owner.bound_for(&shape.without_cold(), segment, now_unix)
+                }
+                bound_for => bound_for,
             };
-            let mut due: Vec<_> = self.candidates(&view, to == Tier::Log).filter(is_due).collect();
-            due.sort_by_key(|(segment, _)| !is_degraded(segment));
-            let (first, _) = *due.first()?;
-            let batch = self.batch(
-                due,
-                to,
-                if is_degraded(first) { Reserve::Repair } else { Reserve::Write },
-                false,
-            )?;
-            (batch.is_full || quiet || is_degraded(first) || age(first) >= OVERDUE_SECONDS)
-                .then_some(batch.order)
+            bound_for == Some(to)
+                && (to == Tier::Cold || segment.layout.is_outside()) == errand
+                && (idle || errand || is_degraded(segment) || age(segment) >= RIPE_SECONDS)
         };
-        shift(Tier::Capacity).or_else(|| shift(if errand { Tier::Cold } else { Tier::Log }))
+        let mut due: Vec<_> = self.candidates(&view, to == Tier::Log).filter(is_due).collect();
+        due.sort_by_key(|(segment, _)| !is_degraded(segment));
+        let (first, _) = *due.first()?;
+        let batch =
+            self.batch(due, to, if is_degraded(first) { Reserve::Repair } else { Reserve::Write }, false)?;
+        (batch.is_full || quiet || is_degraded(first) || age(first) >= OVERDUE_SECONDS).then_some(batch.order)
     }
 }

@@ -24,7 +24,7 @@ pub fn target_bytes(shape: &Shape, tier: Tier) -> u64 {
         // Segments are sized for the smallest drive, which is flash, but each costs a disk several seeks.
         1 if shape.split && tier == Tier::Capacity => (shape.form(tier).nominal_bytes / 256)
             .min(DISK_SEGMENT_BYTES)
-            .clamp(shape.segment_bytes, 4 * shape.segment_bytes),
+            .clamp(shape.segment_bytes, 8 * shape.segment_bytes),
         1 => shape.segment_bytes,
         shards => {
             (shards * PIECE_EXTENTS * shape.extent_bytes).clamp(shape.segment_bytes, 4 * shape.segment_bytes)

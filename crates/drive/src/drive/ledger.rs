@@ -13,6 +13,7 @@ use varve_io::{SECTOR_BYTES, Span, Spans};
 const GROWTH_EXTENTS: u32 = 32;
 /// An append of this size is taken to start a long piece. On a disk, each growth costs three seeks.
 const STREAM_BYTES: usize = 256 << 10;
+const STREAM_GROWTH_BYTES: u64 = 32 << 20;
 
 struct Release {
     ticket: u64,
@@ -179,7 +180,10 @@ impl Ledger {
             return Err(DriveError::NoSpace);
         }
         self.check_table_room(7, needed as usize * 14)?;
-        let ahead = if streams { GROWTH_EXTENTS } else { held.extents().min(GROWTH_EXTENTS) };
+        let ahead = match streams {
+            true => (STREAM_GROWTH_BYTES / self.label.extent_bytes) as u32,
+            false => held.extents().min(GROWTH_EXTENTS),
+        };
         let mut wanted = needed.max(ahead.min(self.free.extents() / 16));
         let mut runs = held.runs.to_vec();
         while wanted > 0 {

@@ -5,38 +5,47 @@ use crate::media::{Miss, Wanted, neighbours};
 use crate::owner::Owner;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
+use std::collections::VecDeque;
 use varve_io::{Buffer, Result};
 use varve_pool::{Layout, Outcome};
 
 const READS_AT_ONCE: usize = 4;
+/// A disk that has to wait for the next append loses a turn of its platter.
+const DISK_APPENDS: usize = 4;
 
-/// Appends to a segment, with one append under way while the next is prepared.
+/// Appends to a segment, with appends under way while the next is prepared.
 pub struct Filler<'a> {
     owner: &'a Owner,
     layout: &'a Layout,
     batch_bytes: usize,
     pub buffer: Buffer,
     pub length_bytes: u64,
-    under_way: Option<Outcome<'static, ()>>,
+    under_way: VecDeque<Outcome<'static, ()>>,
+    most_under_way: usize,
 }
 
 impl<'a> Filler<'a> {
     pub fn new(owner: &'a Owner, layout: &'a Layout) -> Self {
         let batch_bytes =
             layout.stripes.map_or(BATCH_CELLS * CELL_BYTES, |stripes| stripes.stripe_bytes() as usize);
+        let most_under_way = match owner.pool().is_slow(layout) && !layout.is_outside() {
+            true => (DISK_APPENDS * BATCH_CELLS * CELL_BYTES / batch_bytes).clamp(1, DISK_APPENDS),
+            false => 1,
+        };
         Self {
             owner,
             layout,
             batch_bytes,
             buffer: Buffer::with_capacity(batch_bytes),
             length_bytes: 0,
-            under_way: None,
+            under_way: VecDeque::new(),
+            most_under_way,
         }
     }
 
     pub async fn send(&mut self) -> Result<()> {
-        if let Some(append) = self.under_way.take() {
-            append.await?;
+        if self.under_way.len() == self.most_under_way {
+            self.under_way.pop_front().expect("there is at least one").await?;
         }
         if !self.buffer.is_empty() {
             let mut full = std::mem::replace(&mut self.buffer, Buffer::with_capacity(self.batch_bytes));
@@ -45,7 +54,7 @@ impl<'a> Filler<'a> {
             }
             let offset_bytes = self.length_bytes;
             self.length_bytes += full.len() as u64;
-            self.under_way = Some(self.owner.pool().append(self.layout, offset_bytes, full.freeze()));
+            self.under_way.push_back(self.owner.pool().append(self.layout, offset_bytes, full.freeze()));
         }
         Ok(())
     }
@@ -75,7 +84,9 @@ impl<'a> Filler<'a> {
 
     pub async fn finish(mut self) -> Result<u64> {
         self.send().await?;
-        self.send().await?;
+        for append in self.under_way {
+            append.await?;
+        }
         self.owner.pool().seal(self.owner.epoch, self.layout, self.length_bytes).await;
         Ok(self.length_bytes)
     }
@@ -92,8 +103,8 @@ impl Owner {
         let read = move |group: &'a [Wanted]| async move {
             group.iter().copied().zip(self.media.read(layout, salt, group).await)
         };
-        // A seek or a request to a bucket costs far more than the dead cells between the living.
-        let groups: Vec<_> = match self.pool().is_slow(layout) {
+        // A seek or a request for an object costs far more than the dead cells between the living.
+        let groups: Vec<_> = match self.pool().is_slow(layout) || layout.is_outside() {
             true => wanted
                 .chunk_by(|a, b| a.slot as usize / BATCH_CELLS == b.slot as usize / BATCH_CELLS)
                 .collect(),

@@ -3,6 +3,7 @@
 use super::Upkeep;
 use super::clean::Move;
 use crate::key::BLOCK_BYTES;
+use crate::sizing;
 use varve_pool::{Reserve, Tier};
 
 /// Cleaning a segment with less dead than this is not worth it even in a full pool.
@@ -32,8 +33,18 @@ impl Upkeep {
 
     /// The most pressing first.
     pub(super) fn pressures(&self, desperate: bool) -> Vec<Pressure> {
-        let capacity = self.owner.shape.get().split.then(|| self.pressure(Tier::Capacity, desperate));
-        self.pressure(Tier::Log, desperate).into_iter().chain(capacity.flatten()).collect()
+        let shape = self.owner.shape.get();
+        let capacity = shape.split.then(|| self.pressure(Tier::Capacity, desperate));
+        let mut pressures: Vec<_> =
+            self.pressure(Tier::Log, desperate).into_iter().chain(capacity.flatten()).collect();
+        // Disks that lack the room for a whole segment would get small ones, each with the seeks of a large.
+        if pressures.len() > 1
+            && self.owner.pool().room_bytes(Tier::Capacity, Reserve::Write)
+                < 2 * sizing::target_bytes(&shape, Tier::Capacity)
+        {
+            pressures.reverse();
+        }
+        pressures
     }
 
     fn pressure(&self, tier: Tier, desperate: bool) -> Option<Pressure> {

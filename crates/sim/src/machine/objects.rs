@@ -19,6 +19,7 @@ pub(super) struct Yard {
     contents: Contents,
     down_until: Duration,
     impersonated: bool,
+    refusal: Option<PoolError>,
 }
 
 impl Machine {
@@ -31,6 +32,11 @@ impl Machine {
     /// While this is set, something else answers reads with a page of its own, and drops what is put.
     pub fn impersonate_bucket(&self, impersonated: bool) {
         self.hardware().yard.impersonated = impersonated;
+    }
+
+    /// While this is set, reads of objects fail with it, although their service seems well.
+    pub fn refuse_object_reads(&self, refusal: Option<PoolError>) {
+        self.hardware().yard.refusal = refusal;
     }
 
     pub fn objects_are_away(&self) -> bool {
@@ -93,7 +99,9 @@ impl Objects for Machine {
         assert!(length_bytes > 0, "neither librados nor S3 can read nothing");
         self.count("reads of objects", 1);
         let impersonated = self.hardware().yard.impersonated;
+        let refusal = self.hardware().yard.refusal.clone();
         self.request((space, name), move |contents, key| {
+            refusal.map_or(Ok(()), Err)?;
             if impersonated {
                 return Ok(Bytes::from_static(b"Back soon"));
             }

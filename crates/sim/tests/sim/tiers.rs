@@ -1,9 +1,12 @@
-//! Hybrid pools and the cold tier.
+//! Hybrid pools, the cold tier, and pools on Ceph.
 
 use crate::site::{BLOCK, Check, FOR_EVER, Served, Site, attach, holds, path, text};
 use std::time::Duration;
 use tokio::time::sleep;
-use varve_node::{CacheReport, ColdRecord, Flash, PoolChange, PoolReport, PoolSpec, Progress, Protection};
+use varve_node::{
+    CacheReport, CephRecord, ColdRecord, Flash, PoolChange, PoolReport, PoolSpec, Progress, Protection,
+};
+use varve_pool::PoolError;
 use varve_sim::ensure;
 
 const BLOCKS: usize = 1024;
@@ -31,6 +34,14 @@ fn with_cold_tier(seed: u64) -> Site {
     let mut own = PoolSpec::new("own", Protection::copies(2), None);
     own.terms.cold = Some(ColdRecord { url: "sim".to_owned(), ..ColdRecord::default() });
     own.terms.cold_after_seconds = Some(Some(100));
+    Site::with(seed, 3, 0, Some(own))
+}
+
+fn on_ceph(seed: u64) -> Site {
+    let mut own = PoolSpec::new("own", Protection::copies(1), None);
+    own.ceph =
+        Some(CephRecord { conf: "/ceph.conf".to_owned(), pool: "sim".to_owned(), ..CephRecord::default() });
+    own.terms = PoolChange::default();
     Site::with(seed, 3, 0, Some(own))
 }
 
@@ -164,4 +175,91 @@ fn the_bucket_cannot_change_during_the_first_upload() {
         change().await.map_err(text)
     });
     assert_eq!(outcome, Ok(()));
+}
+
+#[test]
+fn an_object_that_the_bucket_refuses_is_not_given_up() {
+    let site = with_cold_tier(1);
+    let outcome = site.serve(async |served| {
+        fill(served).await?;
+        sleep(3 * SETTLING).await;
+        let cold_bytes = site.machine.object_bytes();
+        site.machine.refuse_object_reads(Some(PoolError::BadPiece));
+        ensure!(served.read(0).await.is_err(), "a refused object is read");
+        served.write(BLOCKS, 9).await?;
+        recall(served).await?;
+        sleep(SETTLING).await;
+        ensure!(site.machine.object_bytes() == cold_bytes, "an object that was never read is deleted");
+
+        site.machine.refuse_object_reads(None);
+        served.expect(0..BLOCKS, 7).await?;
+        while site.machine.object_bytes() > 0 {
+            sleep(SETTLING).await;
+        }
+        served.expect(0..BLOCKS, 7).await
+    });
+    assert_eq!(outcome, Ok(()));
+}
+
+/// Ceph's client gives `Down` for EIO.
+#[test]
+fn an_io_error_on_ceph_fails_reads_and_costs_no_data() {
+    let site = on_ceph(1);
+    let outcome = site.serve(async |served| {
+        fill(served).await?;
+        // The segment is then worth cleaning.
+        served.fill(HOT.end..BLOCKS, 8).await.map_err(text)?;
+        sleep(Duration::from_secs(5)).await;
+        site.machine.refuse_object_reads(Some(PoolError::Down));
+        ensure!(served.read(0).await.is_err(), "an object with an I/O error is read");
+        served.write(BLOCKS, 9).await?;
+        sleep(3 * SETTLING).await;
+        site.machine.refuse_object_reads(None);
+        served.expect(HOT, 7).await?;
+        served.expect(HOT.end..BLOCKS, 8).await?;
+        served.expect(BLOCKS..BLOCKS + 1, 9).await
+    });
+    assert_eq!(outcome, Ok(()));
+}
+
+#[test]
+fn requests_wait_through_an_outage_of_ceph_unless_it_is_long() {
+    holds(|seed| {
+        let site = on_ceph(seed);
+        site.serve(async |served| {
+            served.fill(HOT, 7).await.map_err(text)?;
+            site.machine.cut_off_objects(Duration::from_secs(10));
+            served.write(0, 8).await?;
+            ensure!(!site.machine.objects_are_away(), "a write is acknowledged in an outage");
+            site.machine.cut_off_objects(Duration::from_secs(10));
+            served.expect(1..HOT.end, 7).await?;
+
+            site.machine.cut_off_objects(FOR_EVER);
+            ensure!(served.write(BLOCKS, 9).await.is_err(), "a write is acknowledged in an outage");
+            ensure!(!served.node.report().await.protected, "an outage goes unreported");
+            site.machine.cut_off_objects(Duration::ZERO);
+            served.write(BLOCKS, 10).await
+        })?;
+        site.serve(async |served| {
+            served.expect(0..1, 8).await?;
+            served.expect(1..HOT.end, 7).await?;
+            served.expect(BLOCKS..BLOCKS + 1, 10).await
+        })
+    });
+}
+
+#[test]
+fn deleting_a_pool_on_ceph_removes_its_objects() {
+    holds(|seed| {
+        let site = on_ceph(seed);
+        site.serve(async |served| {
+            served.fill(HOT, 7).await.map_err(text)?;
+            ensure!(served.node.delete_pool("own").await.is_err(), "a pool is deleted with its volume");
+            served.node.delete_volume("v", true, true).await.map_err(text)?;
+            served.node.delete_pool("own").await.map_err(text)?;
+            sleep(SETTLING).await;
+            ensure!(site.machine.object_bytes() == 0, "some objects are left");
+            Ok(())
+        })
+    });
 }

@@ -8,6 +8,7 @@
 //!   that length does not exist.
 
 mod frame;
+mod muster;
 mod replay;
 mod spares;
 mod writer;

@@ -1,6 +1,7 @@
-//! Group commit. Whatever waits when a frame can leave goes in it; no timer delays a lone write.
+//! Group commit. Whatever waits when a frame can leave goes in it.
 
 use super::frame::{self, Outline};
+use super::muster::Muster;
 use super::{Position, Use, Waiting};
 use crate::key::{Address, BLOCK_BYTES};
 use crate::media::PATIENCE;
@@ -8,7 +9,7 @@ use crate::owner::{Owner, add};
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Duration;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 use varve_io::sabotage::{Fault, broken};
 use varve_io::{Result, error};
 use varve_pool::{Layout, Outcome, PoolError};
@@ -33,6 +34,7 @@ struct Flight {
     append: Outcome<'static, ()>,
     batch: Vec<Waiting>,
     outline: Outline,
+    launched: Instant,
 }
 
 struct Writer {
@@ -40,6 +42,7 @@ struct Writer {
     open: Option<Open>,
     flights: VecDeque<Flight>,
     flying_bytes: u64,
+    muster: Muster,
     stuck_since: Option<Instant>,
 }
 
@@ -49,6 +52,7 @@ pub async fn write(owner: Rc<Owner>) {
         open: None,
         flights: VecDeque::new(),
         flying_bytes: 0,
+        muster: Muster::default(),
         stuck_since: None,
     };
     while owner.check().is_ok() {
@@ -61,6 +65,12 @@ pub async fn write(owner: Rc<Owner>) {
             }
         } else if owner.journal.queue.borrow().is_empty() {
             owner.journal.wake.notified().await;
+        } else if let Some(deadline) = writer.muster.deadline() {
+            tokio::select! {
+                biased;
+                () = owner.journal.wake.notified() => {}
+                () = sleep_until(deadline) => {}
+            }
         } else {
             tokio::select! {
                 biased;
@@ -91,6 +101,9 @@ impl Writer {
         };
         let eager = journal.queued_bytes.get() - self.flying_bytes >= EAGER_BYTES;
         if self.flights.len() >= if eager { MOST_FLIGHTS } else { 1 } {
+            return false;
+        }
+        if self.muster.holds(Instant::now(), journal.enqueued.get(), eager) {
             return false;
         }
         let Some(open) = &mut self.open else { return self.take_spare() };
@@ -128,7 +141,7 @@ impl Writer {
         open.next =
             Position { offset_bytes: outline.end_bytes, sequence: open.next.sequence + 1, ..open.next };
         self.flying_bytes += bytes;
-        self.flights.push_back(Flight { append, batch, outline });
+        self.flights.push_back(Flight { append, batch, outline, launched: Instant::now() });
         true
     }
 
@@ -138,7 +151,10 @@ impl Writer {
             Err(_) if !broken(Fault::DropFailedFrames) => return self.abandon(),
             _ => self.stuck_since = None,
         }
-        let Flight { batch, outline, .. } = self.flights.pop_front().expect("the oldest has landed");
+        let Flight { batch, outline, launched, .. } =
+            self.flights.pop_front().expect("the oldest has landed");
+        let answered = if self.flights.is_empty() { batch.len() as u64 } else { 0 };
+        self.muster.landed(launched, Instant::now(), self.owner.journal.enqueued.get(), answered);
         let (owner, open) = (&*self.owner, self.open.as_mut().expect("frames fly in an open segment"));
         let segment = open.layout.number;
         let mut cells = Address::new(segment, outline.first_slot);

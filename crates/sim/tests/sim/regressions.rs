@@ -128,6 +128,8 @@ fn blocks_that_a_scrub_could_not_read_stop_counting_as_lost_once_they_are_repair
             served.node.start_scrub().await;
             served.wait_for(|report| report.scrub.lost_blocks > 0 && !report.scrub.running).await;
             site.cure();
+            // Upkeep leaves a segment that it could not read alone for this long.
+            sleep(Duration::from_secs(600)).await;
             served.wait_for(|report| report.protected).await;
             served.expect(0..200, 1).await
         })

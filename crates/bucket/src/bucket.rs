@@ -20,6 +20,8 @@ use varve_io::{Payload, Result, error, fail};
 use varve_store::Count;
 
 const MAX_DESCRIPTION_BYTES: usize = 128 << 10;
+/// Listings carry it.
+const MAX_CONTENT_TYPE_BYTES: usize = 1024;
 /// How often a change starts again because another came first.
 const ATTEMPTS: usize = 64;
 
@@ -72,6 +74,9 @@ impl Opened {
 }
 
 fn check_description(description: &Description) -> Result<()> {
+    if description.content_type.len() > MAX_CONTENT_TYPE_BYTES {
+        fail!(Invalid, "a content type may take at most {MAX_CONTENT_TYPE_BYTES} bytes");
+    }
     if description.encoded_len() > MAX_DESCRIPTION_BYTES {
         fail!(Invalid, "an object's metadata may take at most {} KiB", MAX_DESCRIPTION_BYTES >> 10);
     }
@@ -204,9 +209,15 @@ impl Bucket {
     /// The same with its parts, and a way to its data.
     pub async fn get(&self, name: &str, version: Option<VersionId>) -> Outcome<Opened> {
         check_object_name(name)?;
+        let reader = self.stamp();
         let content::Got { object, parts, data } =
-            self.ask(content::Get { name: name.to_owned(), version }).await?;
-        let pin = || Source::Pinned(Rc::new(Pin { bucket: self.clone(), blob: object.blob }));
+            self.ask(content::Get { name: name.to_owned(), version, reader }).await?;
+        let pin = || {
+            Source::Pinned(Rc::new(Pin {
+                bucket: self.clone(),
+                reading: content::Reading { blob: object.blob, reader },
+            }))
+        };
         Ok(Opened { source: data.map_or_else(pin, |data| Source::Here(data.0)), object, parts })
     }
 

@@ -43,7 +43,8 @@ pub struct Buckets(pub(crate) Rc<Shared>);
 
 pub(crate) struct Shared {
     pub client: Client,
-    pub budget: Budget,
+    pub reading: Budget,
+    pub writing: Budget,
     registry: Arc<dyn Registry>,
     slots: RefCell<BTreeMap<String, Rc<Slot>>>,
 }
@@ -67,7 +68,8 @@ impl Buckets {
     pub fn new(client: Client, registry: Arc<dyn Registry>, memory_bytes: u64) -> Self {
         let shared = Rc::new(Shared {
             client,
-            budget: Budget::new(memory_bytes),
+            reading: Budget::new(memory_bytes / 2),
+            writing: Budget::new(memory_bytes / 2),
             registry,
             slots: RefCell::default(),
         });

@@ -1,7 +1,8 @@
 //! Bounds the memory that one core's transfers hold.
 //!
-//! Invariant: nobody waits for room while holding some that only they can give back. Large buffers
-//! come only from the first half, so slow clients cannot keep all others waiting.
+//! Invariant: a transfer waits for room only when it holds none. Reading and writing have a budget
+//! each, so that copies, which do both, cannot wait for each other. Large buffers come only from the
+//! first half, so slow clients cannot keep all others waiting.
 
 use std::sync::Arc;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -24,7 +25,7 @@ impl Room {
 
 impl Budget {
     pub fn new(bytes: u64) -> Self {
-        let bytes = bytes.max(4 * LARGE_BYTES) as usize;
+        let bytes = bytes.max(2 * LARGE_BYTES) as usize;
         Self { free: Arc::new(Semaphore::new(bytes)), half_bytes: bytes / 2 }
     }
 

@@ -138,6 +138,19 @@ pub struct Description {
     pub acl: Vec<u8>,
 }
 
+impl Description {
+    /// A lock on a large object would protect none of its data, which lies in other objects.
+    pub(crate) fn check_lockable(&self) -> varve_io::Result<()> {
+        if self.composed.is_some() && (self.retention.is_some() || self.legal_hold == Some(true)) {
+            varve_io::fail!(
+                Invalid,
+                "an object that is made of segments cannot be under retention or a legal hold"
+            );
+        }
+        Ok(())
+    }
+}
+
 /// One version of an object, a delete marker, or an upload in parts that is under way.
 #[derive(Clone, PartialEq, Eq, prost::Message, Serialize, Deserialize)]
 pub struct Object {

@@ -4,7 +4,7 @@ use crate::bucket::{Bucket, Opened, Source, detached};
 use crate::budget::Room;
 use crate::composed::Cursor;
 use crate::fault::Outcome;
-use crate::owner::content::{Read, Release};
+use crate::owner::content::{Read, Reading, Release};
 use bytes::Bytes;
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -18,13 +18,13 @@ const MOST_FLIGHTS: usize = 4;
 /// While it is held, the owner puts off freeing the blob.
 pub(crate) struct Pin {
     pub bucket: Bucket,
-    pub blob: u64,
+    pub reading: Reading,
 }
 
 impl Drop for Pin {
     fn drop(&mut self) {
         // If this fails, the pin lapses in time.
-        drop(self.bucket.send(Release(self.blob), ()));
+        drop(self.bucket.send(Release(self.reading), ()));
     }
 }
 
@@ -63,7 +63,7 @@ impl Reader {
             Source::Pinned(pin) => pin,
         };
         while let Some(range) = self.ranges.front_mut().filter(|_| self.flights.len() < MOST_FLIGHTS) {
-            let (budget, first) = (&pin.bucket.buckets.0.budget, range.start / BLOCK * BLOCK);
+            let (budget, first) = (&pin.bucket.buckets.0.reading, range.start / BLOCK * BLOCK);
             let wanted_bytes = range.end.next_multiple_of(BLOCK) - first;
             let room = match budget.spare(wanted_bytes) {
                 Some(room) => room,
@@ -84,8 +84,12 @@ impl Reader {
 
 async fn fetch(pin: Rc<Pin>, range: Range<u64>, room: Room) -> Outcome<(Payload, Room)> {
     let (offset, length) = (range.start, range.end - range.start);
-    let read =
-        |session, may_locate| Read { session, blob: pin.blob, blocks: touched(offset, length), may_locate };
+    let read = |session, may_locate| Read {
+        session,
+        reading: pin.reading,
+        blocks: touched(offset, length),
+        may_locate,
+    };
     Ok((trim_to(pin.bucket.link.attachment.read(read).await?, offset, length), room))
 }
 

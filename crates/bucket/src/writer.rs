@@ -83,7 +83,7 @@ impl Writer {
         while !data.is_empty() {
             if self.buffer.is_none() {
                 let wanted_bytes = (self.most_bytes - self.taken_bytes).next_multiple_of(BLOCK);
-                let room = self.guard.bucket.buckets.0.budget.take(wanted_bytes).await;
+                let room = self.guard.bucket.buckets.0.writing.take(wanted_bytes).await;
                 self.buffer = Some((Vec::with_capacity(room.bytes() as usize), room));
             }
             let (buffer, room) = self.buffer.as_mut().expect("it has just been made");

@@ -49,10 +49,13 @@ async fn a_swap_survives_a_lost_reply_and_notices_a_rival() {
     let state = Arc::new(Memory::default());
     state.plan(Mishap::ReplyLost);
     let records = Records(state);
-    let revision =
-        records.swap("v", Revision::default(), Some(&NameRecord { store: 1, stamp: 0, kind: 0 })).await.unwrap();
+    let revision = records
+        .swap("v", Revision::default(), Some(&NameRecord { store: 1, stamp: 0, kind: 0 }))
+        .await
+        .unwrap();
     assert_eq!(records.get::<NameRecord>("v").await.unwrap().unwrap().revision, revision);
-    let rival = records.swap("v", Revision::default(), Some(&NameRecord { store: 2, stamp: 0, kind: 0 })).await;
+    let rival =
+        records.swap("v", Revision::default(), Some(&NameRecord { store: 2, stamp: 0, kind: 0 })).await;
     assert_eq!(rival.unwrap_err().kind, ErrorKind::Conflict);
 }
 

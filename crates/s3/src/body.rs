@@ -17,6 +17,10 @@ pub const MAX_DOCUMENT_BYTES: usize = 1 << 20;
 /// For lists of keys and of parts.
 pub const MAX_LIST_BYTES: usize = 4 << 20;
 
+/// What the documents that one core is receiving may take together, beyond the first bytes of each.
+pub const SHARED_BYTES: usize = 4 * MAX_LIST_BYTES;
+const OWN_BYTES: usize = 16 << 10;
+
 pub struct Incoming<'a> {
     body: RequestBody,
     /// With the input that it has yet to see.
@@ -172,12 +176,18 @@ pub async fn collect(
     limit_bytes: usize,
 ) -> Result<Vec<u8>> {
     let (mut incoming, mut whole) = (Incoming::new(call, body)?, Vec::new());
+    let mut held = call.s3.document_bytes.try_acquire_many(0).expect("it is never closed");
     if incoming.length_bytes.is_some_and(|length| length > limit_bytes as u64) {
         return Err(BodyError::TooLarge.into());
     }
     while let Some(data) = incoming.next().await? {
         if whole.len() + data.len() > limit_bytes {
             return Err(BodyError::TooLarge.into());
+        }
+        if whole.len() + data.len() > OWN_BYTES {
+            let busy =
+                |_| Code::ServiceUnavailable.because("Too many large requests are under way. Try again.");
+            held.merge(call.s3.document_bytes.try_acquire_many(data.len() as u32).map_err(busy)?);
         }
         whole.extend_from_slice(&data);
     }

@@ -51,6 +51,10 @@ pub fn hoist(query: &Query, headers: &mut HeaderMap) -> Result<()> {
 }
 
 pub fn refuse_unsupported(headers: &HeaderMap) -> Result<()> {
+    // Version 2 signs only the first.
+    if headers.get_all(http::header::CONTENT_TYPE).iter().nth(1).is_some() {
+        return Code::InvalidArgument.fail("A request may have only one Content-Type.");
+    }
     for (name, value) in headers {
         let Some(rest) = name.as_str().strip_prefix("x-amz-") else { continue };
         match rest {

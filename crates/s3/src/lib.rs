@@ -52,7 +52,8 @@ pub struct S3 {
     buckets: Buckets,
     config: Config,
     signing_keys: auth::v4::SigningKeys,
-    copies: Semaphore,
+    /// For bodies that are held whole.
+    document_bytes: Semaphore,
     next_id: Cell<u64>,
 }
 
@@ -101,7 +102,7 @@ impl S3 {
             buckets,
             config,
             signing_keys: Default::default(),
-            copies: Semaphore::new(object::copy::MAX_COPIES),
+            document_bytes: Semaphore::new(body::SHARED_BYTES),
             next_id: Cell::new(varve_io::entropy()),
         }
     }

@@ -59,7 +59,9 @@ fn not_allowed<T>() -> Result<T> {
 /// The bucket, if the header `expectation` names no other owner.
 pub async fn open(call: &Call<'_>, name: &str, expectation: &str) -> Result<Bucket> {
     let bucket = call.s3.buckets.get(name).await?;
-    if call.headers.text(expectation).is_some_and(|owner| owner != bucket.tenant()) {
+    // A snapshot keeps objects and grants that have since been withdrawn, so only its tenant reads it.
+    let is_withheld = name.contains('@') && call.caller.tenant() != Some(bucket.tenant());
+    if is_withheld || call.headers.text(expectation).is_some_and(|owner| owner != bucket.tenant()) {
         return Err(denied());
     }
     Ok(bucket)

@@ -4,6 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, percent_decode_str, utf8_percent_encode};
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::time::{Duration, UNIX_EPOCH};
 
 const COMPONENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
@@ -117,11 +118,12 @@ pub fn from_http_time(text: &str) -> Option<u64> {
 }
 
 /// Whether `text` fits `pattern`, in which `*` is any run of characters and `?` any one. A
-/// backslash makes the next character plain.
-pub fn fits(pattern: &str, text: &str) -> bool {
+/// backslash makes the next character plain. It gives up when `steps` run out.
+pub fn fits(pattern: &str, text: &str, steps: &Cell<usize>) -> bool {
     let (mut pattern, mut text) = (pattern.chars(), text.chars());
     let mut last_star = None;
-    loop {
+    while let Some(left) = steps.get().checked_sub(1) {
+        steps.set(left);
         let agrees = match pattern.next() {
             Some('*') => {
                 last_star = Some((pattern.clone(), text.clone()));
@@ -141,6 +143,7 @@ pub fn fits(pattern: &str, text: &str) -> bool {
             (pattern, text) = (after_star.clone(), rest.clone());
         }
     }
+    false
 }
 
 #[cfg(test)]
@@ -164,7 +167,7 @@ mod tests {
         #[test]
         fn wildcards_agree_with_recursion(pattern in "[aé*?]{0,6}", text in "[aéb]{0,7}") {
             let chars = |text: &str| text.chars().collect::<Vec<_>>();
-            assert_eq!(fits(&pattern, &text), fits_slowly(&chars(&pattern), &chars(&text)));
+            assert_eq!(fits(&pattern, &text, &Cell::new(usize::MAX)), fits_slowly(&chars(&pattern), &chars(&text)));
         }
 
         #[test]

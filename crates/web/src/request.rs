@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use hyper::body::{Body as _, Incoming};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
 /// Reading this much that nobody wants is cheaper than a new connection.
 const DRAIN_BYTES: u64 = 256 << 10;
@@ -64,13 +64,14 @@ impl RequestBody {
         self.failure.map_or(Ok(None), Err)
     }
 
-    /// The rest of the body. One that is declared to be over the limit is refused unread.
+    /// The rest of the body, which must all come within the time of one stall. One that is declared to
+    /// be over the limit is refused unread.
     pub async fn collect(&mut self, limit_bytes: usize) -> Result<Bytes, BodyError> {
         if self.remaining_bytes().is_some_and(|bytes| bytes > limit_bytes as u64) {
             return Err(BodyError::TooLarge);
         }
-        let mut all = BytesMut::new();
-        while let Some(data) = self.next().await? {
+        let (mut all, deadline) = (BytesMut::new(), Instant::now() + self.stall_time);
+        while let Some(data) = timeout_at(deadline, self.next()).await.map_err(|_| BodyError::Stalled)?? {
             if all.len() + data.len() > limit_bytes {
                 return Err(BodyError::TooLarge);
             }

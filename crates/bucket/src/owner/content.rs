@@ -20,6 +20,15 @@ use varve_store::{Access, BLOCK_BYTES, Found, NEAR_BLOCKS, SessionId, Store};
 pub struct Get {
     pub name: String,
     pub version: Option<VersionId>,
+    pub reader: u64,
+}
+
+/// One reader of one blob.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Reading {
+    pub blob: u64,
+    /// Random.
+    pub reader: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -66,7 +75,7 @@ impl Task for Get {
         if object.parts > 0 {
             parts = at.get::<PartList>(&rows::part_list(object.blob)).await?.ok_or_else(lost)?.parts;
         }
-        at.live.pin(object.blob, 1);
+        at.live.pin(Reading { blob: object.blob, reader: self.reader });
         Ok(Got { object, parts, data: None })
     }
 }
@@ -74,7 +83,7 @@ impl Task for Get {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Read {
     pub session: SessionId,
-    pub blob: u64,
+    pub reading: Reading,
     pub blocks: Range<u64>,
     pub may_locate: bool,
 }
@@ -88,10 +97,11 @@ impl Operation for Read {
     }
 
     async fn run(self, store: &Store) -> Result<Found> {
-        let (at, Self { blob, blocks, may_locate, .. }) = (Place::new(store, self.session, None, 0)?, self);
-        at.live.pin(blob, 0);
+        let (at, Self { reading, blocks, may_locate, .. }) =
+            (Place::new(store, self.session, None, 0)?, self);
+        at.live.pin(reading);
         let found = store.find_whole(
-            at.key(blob, blocks.start),
+            at.key(reading.blob, blocks.start),
             blocks.end - blocks.start,
             at.session.moment,
             may_locate,
@@ -102,9 +112,9 @@ impl Operation for Read {
     }
 }
 
-/// A reader of this blob is done.
+/// The reader is done.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Release(pub u64);
+pub struct Release(pub Reading);
 
 impl Task for Release {
     const METHOD: u16 = 522;
@@ -113,7 +123,7 @@ impl Task for Release {
     async fn run(self, at: &Place<'_>) -> Outcome<()> {
         at.live.unpin(self.0);
         if at.session.moment == varve_store::Moment::NOW {
-            at.empty_trash(self.0).await?;
+            at.empty_trash(self.0.blob).await?;
         }
         Ok(())
     }

@@ -99,6 +99,7 @@ impl<'a> Edit<'a> {
         if let Some(default) = stated.settings.default_retention.filter(|_| !new.is_marker) {
             new.description.retention.get_or_insert(default.starting(at.now_ms));
         }
+        new.description.check_lockable()?;
         let mut replaced = None;
         if let Some(old) = old.as_ref().filter(|old| !(old.is_null && new.is_null)) {
             self.set(&rows::older(name, old.sequence), &Object { null_sequence: None, ..old.clone() });
@@ -155,6 +156,11 @@ impl<'a> Edit<'a> {
     /// Even a full pool takes it.
     pub async fn commit_freeing(self) -> Result<()> {
         self.at.commit_once(self.transaction.freeing_space()).await
+    }
+
+    /// A marker frees nothing, so it must leave room for the deletes that do.
+    pub async fn commit_marking(self) -> Result<()> {
+        self.at.commit_once(self.transaction.trimming()).await
     }
 
     /// For a change that does no harm twice, and whose reply could not be found again.

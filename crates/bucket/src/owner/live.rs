@@ -1,5 +1,6 @@
 //! What an owner keeps of its buckets in memory. None of it is needed for safety. No I/O.
 
+use super::content::Reading;
 use crate::rows::Draft;
 use crate::settings::Settings;
 use std::cell::{Cell, RefCell};
@@ -30,8 +31,8 @@ pub struct Live {
     stated: RefCell<Option<Rc<Stated>>>,
     /// On record as given out, and not yet used.
     pub ids: Mutex<Range<u64>>,
-    /// By blob: how many readers, and when one last read.
-    pins: RefCell<BTreeMap<u64, (usize, Instant)>>,
+    /// When each was last used.
+    pins: RefCell<BTreeMap<Reading, Instant>>,
     /// When each was last written, or first noticed.
     pub drafts: RefCell<BTreeMap<Draft, Instant>>,
     pub last_lifecycle: Cell<Option<Instant>>,
@@ -49,27 +50,25 @@ impl Live {
         Ok(kept.insert(Rc::new(Stated { dataset: dataset.clone(), revision, settings })).clone())
     }
 
-    /// Adds `readers` to a blob's, and notes that it is being read.
-    pub fn pin(&self, blob: u64, readers: usize) {
-        let mut pins = self.pins.borrow_mut();
-        let before = pins.get(&blob).map_or(0, |pin| pin.0);
-        // A reader that began under another owner is known only by its reads.
-        pins.insert(blob, ((before + readers).max(1), Instant::now()));
+    /// A reader that began under another owner is known only by its reads, so each of them pins too.
+    pub fn pin(&self, reading: Reading) {
+        self.pins.borrow_mut().insert(reading, Instant::now());
     }
 
-    pub fn unpin(&self, blob: u64) {
-        let mut pins = self.pins.borrow_mut();
-        if let Some((readers @ 2.., read)) = pins.remove(&blob) {
-            pins.insert(blob, (readers - 1, read));
-        }
+    pub fn unpin(&self, reading: Reading) {
+        self.pins.borrow_mut().remove(&reading);
     }
 
     pub fn is_pinned(&self, blob: u64) -> bool {
-        self.pins.borrow().contains_key(&blob)
+        self.pins
+            .borrow()
+            .range(Reading { blob, reader: 0 }..=Reading { blob, reader: u64::MAX })
+            .next()
+            .is_some()
     }
 
     pub fn drop_lapsed_pins(&self) {
-        self.pins.borrow_mut().retain(|_, (_, read)| read.elapsed() < PIN_TIME);
+        self.pins.borrow_mut().retain(|_, read| read.elapsed() < PIN_TIME);
     }
 }
 

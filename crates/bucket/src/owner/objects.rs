@@ -84,6 +84,7 @@ impl Task for Update {
             return Ok(());
         }
         let (old, mut edit) = (at.find(name, self.version).await?, Edit::new(at));
+        self.object.description.check_lockable()?;
         if old.state() != self.object.state() {
             return Err(Fault::Changed);
         }
@@ -161,7 +162,11 @@ impl Task for Delete {
         } else {
             return Ok(deleted);
         }
-        edit.commit_freeing().await?;
+        if marks {
+            edit.commit_marking().await?
+        } else {
+            edit.commit_freeing().await?
+        }
         Ok(deleted)
     }
 }

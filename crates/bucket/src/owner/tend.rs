@@ -196,11 +196,16 @@ impl Place<'_> {
             self.run_all(aborts).await?;
         }
         // When the version above came, and how many noncurrent ones there are above.
-        let (mut versions, mut above) = (Walk(VERSIONS, vec![]), (0, 0));
+        let (mut versions, mut above, mut last_sequence) = (Walk(VERSIONS, vec![]), (0, 0), 0);
         while let Some(batch) = versions.next(self).await? {
             let mut deletes = Vec::new();
             for (key, value) in batch {
                 let ((name, is_newest), object) = (rows::name_of(&key), decode::<Object>(&value)?);
+                // It has been replaced since the last batch, and is not as old as it would seem.
+                if !is_newest && object.sequence >= last_sequence {
+                    continue;
+                }
+                last_sequence = object.sequence;
                 let expires = match is_newest {
                     true => {
                         is_due(&|rule| rule.expiry_ms(name, &object, day))

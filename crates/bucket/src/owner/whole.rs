@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use varve_client::{Client, Operation};
 use varve_cluster::{StoreId, StoreRecord};
 use varve_dataset::{Attributes, Kind};
-use varve_io::{ErrorKind, Result};
+use varve_io::{ErrorKind, Result, fail};
 use varve_store::{Access, Action, Count, DatasetId, Key, Moment, Store, Transaction};
 
 pub async fn create(
@@ -126,7 +126,7 @@ impl Operation for Remove {
         let _writers = store.lock(Key::all_of(id), Access::Alone).await;
         let _catalog = store.lock_catalog().await;
         let Some(dataset) = store.catalog().get(id).cloned() else {
-            return store.check().map(|()| Err(Fault::NoBucket));
+            fail!(Unavailable, "the bucket has just been deleted or moved; try again");
         };
         let (mut next, end) = (Some(vec![VERSIONS]), beyond(&[VERSIONS]));
         while let Some(from) = next {

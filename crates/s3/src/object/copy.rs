@@ -22,10 +22,6 @@ use varve_web::conditions::{Conditions, Verdict};
 pub const SOURCE: &str = "x-amz-copy-source";
 const RANGE: &str = "x-amz-copy-source-range";
 
-/// Copies that move data at once on one core; others wait their turn. A copy holds one buffer while
-/// it waits for another, so too many of them could hold all the memory and wait for each other.
-pub const MAX_COPIES: usize = 12;
-
 pub struct Source {
     bucket: Bucket,
     bucket_name: String,
@@ -96,7 +92,6 @@ impl Source {
         if range.end - range.start > MAX_PUT_BYTES {
             return Code::InvalidRequest.fail("One request copies at most 5 GiB. Copy more in parts.");
         }
-        let _turn = call.s3.copies.acquire().await.expect("it is never closed");
         let mut sink =
             Sink::new(bucket, upload.map(|id| (call.key, id)), Some(range.end - range.start), sums, key)?;
         let mut plain = Plain::new(&self.opened, range, self.key.as_ref())?;

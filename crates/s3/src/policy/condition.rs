@@ -1,10 +1,11 @@
 //! The conditions of a policy's statement.
 
-use super::{Facts, check_variables, expand, malformed, strings};
+use super::{Facts, check_variables, expand, malformed, spend, strings};
 use crate::error::Result;
 use crate::text::{self, fits};
 use ipnet::IpNet;
 use serde_json::Value;
+use std::cell::Cell;
 use std::cmp::Ordering;
 use std::net::IpAddr;
 
@@ -138,26 +139,33 @@ impl Condition {
         Ok(())
     }
 
-    pub fn holds(&self, facts: Facts, variables: Option<Facts>) -> bool {
+    pub fn holds(&self, facts: Facts, variables: Option<Facts>, steps: &Cell<usize>) -> bool {
         let actual = facts(&self.key);
         if let Test::Absent = self.test {
             return self.values.iter().any(|value| text::boolean(value) == Some(actual.is_empty()));
         }
         let passes = |actual: &String| {
-            self.values.iter().any(|wanted| self.matches(actual, wanted, variables) == Some(true))
+            self.values.iter().any(|wanted| self.matches(actual, wanted, variables, steps) == Some(true))
                 != self.negated
         };
         (self.if_exists && actual.is_empty())
             || if self.every { actual.iter().all(passes) } else { actual.iter().any(passes) }
     }
 
-    fn matches(&self, actual: &str, wanted: &str, variables: Option<Facts>) -> Option<bool> {
+    fn matches(
+        &self,
+        actual: &str,
+        wanted: &str,
+        variables: Option<Facts>,
+        steps: &Cell<usize>,
+    ) -> Option<bool> {
+        spend(steps, actual.len())?;
         Some(match self.test {
             Test::Equals => expand(wanted, variables, false)? == actual,
             Test::EqualsIgnoringCase => {
                 expand(wanted, variables, false)?.to_lowercase() == actual.to_lowercase()
             }
-            Test::Like => fits(&expand(wanted, variables, true)?, actual),
+            Test::Like => fits(&expand(wanted, variables, true)?, actual, steps),
             Test::Compare(read, passes) => passes(read(actual)?.partial_cmp(&read(wanted)?)?),
             Test::InNetwork => network(wanted)?.contains(&actual.parse::<IpAddr>().ok()?),
             Test::Absent => false,

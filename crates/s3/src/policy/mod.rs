@@ -9,8 +9,12 @@ use crate::error::{Code, Error, Result};
 use crate::text::fits;
 use condition::Condition;
 use serde_json::{Map, Value};
+use std::cell::Cell;
 
 pub const MAX_POLICY_BYTES: usize = 20 << 10;
+
+/// A request is denied if judging it takes more, at about one step for each character compared.
+const MOST_STEPS: usize = 250_000;
 
 /// The values that a request has for a condition key, whose name is in lower case up to any slash.
 pub type Facts<'a> = &'a dyn Fn(&str) -> Vec<String>;
@@ -42,6 +46,12 @@ struct Patterns {
 
 fn malformed(message: impl Into<String>) -> Error {
     Code::MalformedPolicy.because(message.into())
+}
+
+/// `None` once no steps are left.
+fn spend(steps: &Cell<usize>, count: usize) -> Option<()> {
+    steps.update(|left| left.saturating_sub(count));
+    (steps.get() > 0).then_some(())
 }
 
 fn one_or_many(value: &Value) -> &[Value] {
@@ -217,15 +227,20 @@ impl Policy {
 
     pub fn judge(&self, tenant: Option<&str>, action: &str, resource: &str, facts: Facts) -> Verdict {
         let (action, mut verdict) = (format!("s3:{}", action.to_ascii_lowercase()), Verdict::Silent);
+        let steps = Cell::new(MOST_STEPS);
+        let facts: Facts = &|name| {
+            let values = spend(&steps, 1).map(|()| facts(name)).unwrap_or_default();
+            spend(&steps, values.iter().map(String::len).sum()).map(|()| values).unwrap_or_default()
+        };
         for statement in &self.0 {
             let variables = statement.variables.then_some(facts);
             let names = |template: &str| {
-                expand(template, variables, true).is_some_and(|pattern| fits(&pattern, resource))
+                expand(template, variables, true).is_some_and(|pattern| fits(&pattern, resource, &steps))
             };
             if statement.principals.cover(&|name| name == "*" || tenant == Some(name))
-                && statement.actions.cover(&|pattern| fits(pattern, &action))
+                && statement.actions.cover(&|pattern| fits(pattern, &action, &steps))
                 && statement.resources.cover(&names)
-                && statement.conditions.iter().all(|condition| condition.holds(facts, variables))
+                && statement.conditions.iter().all(|condition| condition.holds(facts, variables, &steps))
             {
                 if !statement.allows {
                     return Verdict::Deny;
@@ -233,7 +248,7 @@ impl Policy {
                 verdict = Verdict::Allow;
             }
         }
-        verdict
+        if steps.get() == 0 { Verdict::Deny } else { verdict }
     }
 
     pub fn denies(&self) -> bool {
@@ -276,6 +291,16 @@ mod tests {
 
     fn allows(policy: &Policy, resource: &str) -> bool {
         policy.judge(None, "GetObject", resource, &facts) == Verdict::Allow
+    }
+
+    #[test]
+    fn a_request_that_takes_too_long_to_judge_is_denied() {
+        let policy = policy("*", json!({"StringNotLike": {"aws:UserAgent": "*${aws:Referer}b"}})).unwrap();
+        let judge = |length: usize| {
+            let facts = |key: &str| vec!["a".repeat(if key == "aws:referer" { length } else { 2 * length })];
+            policy.judge(None, "GetObject", "x", &facts)
+        };
+        assert_eq!([judge(100), judge(20_000)], [Verdict::Allow, Verdict::Deny]);
     }
 
     #[test]

@@ -177,7 +177,7 @@ fn lifecycle_rules_free_what_is_due_but_no_version_under_a_hold() -> Check {
             (settings.object_lock, settings.lifecycle) = (true, vec![rule.clone()]);
         })
         .await?;
-        for name in ["kept", "old", "old", "old-held"] {
+        for name in ["kept", "old", "old", "old-held", "old-last"] {
             put(bucket, name, 1, 4096, Condition::default()).await.map_err(why)?;
         }
         let hold = |description: &mut Description| {
@@ -187,7 +187,7 @@ fn lifecycle_rules_free_what_is_due_but_no_version_under_a_hold() -> Check {
         bucket.update(("old-held", None), false, hold).await.map_err(why)?;
         bucket.begin_upload("old", Description::default()).await.map_err(why)?;
         // The owner looks at once when its bucket has been rolled back, and otherwise only after hours.
-        for (day, versions, uploads) in [(1, 4, 1), (4, 5, 0), (8, 4, 0), (12, 3, 0)] {
+        for (day, versions, uploads) in [(1, 5, 1), (4, 7, 0), (8, 5, 0), (12, 3, 0)] {
             site.machine.skew_wall_clock(day * 86_400);
             node.create_snapshot("bkt", "s").await.map_err(text)?;
             node.rollback("bkt", "s", false)

@@ -354,7 +354,7 @@ impl Upkeep {
                 Kind::Merge => self.merge_due(pressures.first()),
                 Kind::MergeRows => self
                     .row_merges
-                    .due(&self.owner.view().tree, desperate || self.calm().0)
+                    .due(&self.owner.view().tree, desperate || self.schedule.is_quiet())
                     .map(Job::MergeRows),
                 Kind::Clean => pressures.iter().find_map(|pressure| self.relief(pressure)).map(Job::Clean),
                 Kind::Compact if self.owner.view().serial != self.schedule.tidy_serial => {

@@ -73,7 +73,9 @@ impl View {
         let mut ranges = range::parse_all(header, self.size_bytes)?;
         let total_bytes =
             ranges.iter().fold(0, |sum: u64, range| sum.saturating_add(range.end - range.start));
-        if ranges.len() > MAX_RANGES || total_bytes > self.size_bytes.saturating_mul(MAX_OVERLAP) {
+        if ranges.len() > MAX_RANGES
+            || total_bytes > self.size_bytes.saturating_mul(MAX_OVERLAP).min(u64::MAX / 2)
+        {
             ranges.clear();
         }
         Some(ranges)

@@ -198,7 +198,12 @@ impl Control {
         };
         self.let_go(&changing, edit).await?.ok_or_else(moved)?;
         drop(changing);
-        self.ask(passing.node, Open { store, again: false }).await?
+        let outcome = self.ask(passing.node, Open { store, again: false }).await.and_then(|opened| opened);
+        if outcome.is_err() && passing.node != self.this() {
+            // That node may have just stopped. Clients must not wait until the controller tries again.
+            let _ = self.open_store(store, false).await;
+        }
+        outcome
     }
 
     /// Deletes one of this node's stores, if it is empty.

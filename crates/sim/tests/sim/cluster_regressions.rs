@@ -202,3 +202,26 @@ fn a_scrub_does_not_count_data_on_absent_nodes_as_lost() {
         })
     });
 }
+
+#[test]
+fn a_store_stays_with_its_owner_if_the_next_dies_during_the_hand_over() {
+    holds(|seed| {
+        Fleet::run(seed, 3, 2, async |fleet| {
+            let client = fleet.client(2).await?;
+            client.fill(0..8, 1).await?;
+            let record = || fleet.state.all::<varve_cluster::StoreRecord>().remove(0);
+            let strike = async {
+                while record().holder.is_some() {
+                    sleep(Duration::from_millis(1)).await;
+                }
+                fleet.crash(&fleet.node(3), Ending::Kill);
+                sleep(Duration::from_millis(100)).await;
+                record()
+            };
+            let hand_over = fleet.ask(1, async |node| node.move_volume_to_node("v", "3").await);
+            let (after, _) = tokio::join!(biased; strike, hand_over);
+            ensure!(after.holder.is_some(), "the store has no owner");
+            client.expect(0..8, 1).await
+        })
+    });
+}

@@ -682,3 +682,26 @@ def test_a_snapshot_is_a_read_only_bucket(gateway, wire, bucket):
     assert outcome(wire("PUT", path, b"fig")) == outcome(wire("DELETE", path)) == (403, "AccessDenied")
     assert wire("PUT", bucket.path("a"), headers={"x-amz-copy-source": path}).status == 200
     assert bucket.get("a") == b"pear"
+
+
+def test_a_snapshot_gives_strangers_nothing_that_has_been_withdrawn(gateway, wire, bucket):
+    assert wire("PUT", bucket.path("a"), b"pear", headers={"x-amz-acl": "public-read"}).status == 200
+    assert outcome(wire.send("GET", bucket.path("a"))) == (200, b"pear")
+    gateway.node.run("snapshot", "create", f"{bucket.name}@s")
+    assert outcome(wire.send("GET", f"/{bucket.name}@s/a")) == (403, "AccessDenied")
+
+
+def test_a_content_type_has_a_limit(wire, bucket):
+    assert wire("PUT", bucket.path("a"), b"", headers={"Content-Type": "a" * 1024}).status == 200
+    assert outcome(wire("PUT", bucket.path("a"), b"", headers={"Content-Type": "a" * 1025})) == (
+        400,
+        "InvalidRequest",
+    )
+
+
+def test_an_object_made_of_segments_cannot_be_locked(gateway):
+    s3, where = gateway.s3, {"Bucket": "locked-segments", "Key": "all"}
+    s3.create_bucket(Bucket=where["Bucket"], ObjectLockEnabledForBucket=True)
+    gateway.swift("PUT", "locked-segments/all", b"", X_Object_Manifest="locked-segments/part")
+    with pytest.raises(ClientError, match="InvalidRequest"):
+        s3.put_object_legal_hold(**where, LegalHold={"Status": "ON"})

@@ -32,7 +32,7 @@ def peer_url(port: int) -> str:
 
 def own_bucket(node: Node) -> str:
     """Makes the bucket and a key, and gives both as a target for `s3-duel`."""
-    url = node.ask("bucket", "create", BUCKET, "--pool", rig.POOL)["url"]
+    url = node.ask("bucket", "create", BUCKET, "--pool", rig.POOL)["uris"][0]
     key = node.ask("key", "create", "bench")
     return str(url).replace("//", f"//{key['access_key']}:{quote(key['secret_key'], safe='')}@")
 

@@ -1,4 +1,4 @@
-//! Random changes to buckets, their snapshots and clones, with power cuts, against a model.
+//! Random changes to buckets, their snapshots and clones, with moves and power cuts, against a model.
 
 use crate::buckets::{body, gateway, put, read, upload, why};
 use crate::site::{Check, Site, holds, text};
@@ -209,12 +209,18 @@ impl Script {
                 };
                 return bucket.configure(edit).await.map_err(why);
             }
+            (6, _) => {
+                node.move_to_pool(Kind::Bucket, name, dice.one_of(&["default", "own"]), Default::default())
+                    .await
+            }
             _ => return self.change_objects(&bucket, model).await,
         };
         done.map(drop).map_err(text)
     }
 
     async fn settle(&self, node: &Node, buckets: &Buckets) -> Check {
+        // A move that was cut short takes its last steps first.
+        tokio::time::sleep(Duration::from_secs(3)).await;
         let found = observe(node, buckets).await?;
         ensure!(self.worlds.borrow().contains(&found), "found {found:?}, not {:?}", self.worlds.borrow());
         self.worlds.replace([found.clone(), found]);

@@ -16,7 +16,12 @@ use varve_io::{Result, error, fail};
 use varve_pool::Layout;
 
 /// Covers the manifest and all that it leads to.
-pub const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
+
+/// A release that knows no extra references would free blocks that are in use, so it must refuse them.
+pub fn format_of(tree: &Tree) -> u32 {
+    if tree.extra_references > 0 { FORMAT } else { 1 }
+}
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Root {
@@ -83,6 +88,8 @@ struct Manifest {
     released_rows: bool,
     #[prost(message, repeated, tag = "16")]
     counts: Vec<Counted>,
+    #[prost(uint64, tag = "17")]
+    extra_references: u64,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -154,6 +161,7 @@ pub fn encode(tree: &Tree, cut: &Cut, owner: &Owner) -> Vec<u8> {
         counts: cut.counts.clone(),
         segments: tree.segments.values().map(segment).collect(),
         blocks: tree.blocks.iter().map(|(id, blocks)| (id.0, *blocks)).collect(),
+        extra_references: tree.extra_references,
         released_blocks: tree.released_blocks,
         requests: cut.requests.clone(),
         lost_blocks: owner.totals.lost_blocks.get(),
@@ -168,10 +176,10 @@ pub async fn load(media: &Media, root: &[u8]) -> Result<Checkpoint> {
     }
     let malformed = |cause| error!(Damaged, "its checkpoint is malformed: {cause}");
     let root = Root::decode(root).map_err(malformed)?;
-    if root.format != FORMAT {
+    if !(1..=FORMAT).contains(&root.format) {
         fail!(
             Invalid,
-            "it has format {}, and this release reads format {FORMAT}; upgrade Varve",
+            "it has format {}, and this release reads up to format {FORMAT}; upgrade Varve",
             root.format
         );
     }
@@ -206,6 +214,7 @@ pub async fn load(media: &Media, root: &[u8]) -> Result<Checkpoint> {
         released_rows: manifest.released_rows,
         segments: manifest.segments.into_iter().map(segment).collect(),
         blocks: manifest.blocks.into_iter().map(|(id, blocks)| (DatasetId(id), blocks)).collect(),
+        extra_references: manifest.extra_references,
         released_blocks: manifest.released_blocks,
         manifest: root.manifest,
     };

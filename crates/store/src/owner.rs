@@ -11,6 +11,7 @@ use crate::key::{Address, BLOCK_BYTES, DatasetId};
 use crate::lock::Locks;
 use crate::media::Media;
 use crate::recorder::Recorder;
+use crate::references::Sources;
 use crate::requests::Requests;
 use crate::resources::Resources;
 use crate::session::Sessions;
@@ -85,6 +86,7 @@ pub struct Owner {
     /// See [`crate::Store::companion`].
     pub companions: RefCell<Vec<Rc<dyn Any>>>,
     pub grants: Grants,
+    pub sources: Sources,
     pub transfers: Transfers,
     /// Another takeover, from other drives, could end the journal elsewhere than this one has.
     pub tail_in_doubt: Cell<bool>,
@@ -129,6 +131,7 @@ impl Owner {
             counts: RefCell::default(),
             companions: RefCell::default(),
             grants: Grants::default(),
+            sources: Sources::default(),
             transfers: Transfers::default(),
             tail_in_doubt: Cell::default(),
             opened: Cell::new(Instant::now()),
@@ -192,6 +195,7 @@ impl Owner {
                 }
                 Kind::Zero(stretch) => self.open_layer().put(stretch.key(), stretch.blocks, Address::HOLE),
                 Kind::Place(placement) => self.apply_placement(placement),
+                Kind::Refer(referral) => self.apply_referral(referral),
                 Kind::Done(done) => self.requests.borrow_mut().apply(done),
                 Kind::Inherit(clocks) => self.requests.borrow_mut().inherit(clocks),
                 Kind::Row(row) => self.open_layer().put_row(row.key.clone(), row.value.clone()),
@@ -216,7 +220,7 @@ impl Owner {
         add(&self.totals.written_bytes, stretch.blocks * BLOCK_BYTES as u64);
     }
 
-    fn open_layer(&self) -> Rc<Layer> {
+    pub fn open_layer(&self) -> Rc<Layer> {
         let view = self.view();
         let open = std::mem::replace(&mut self.fresh.borrow_mut().layer_open, true);
         if let Some(layer) =

@@ -129,7 +129,6 @@ impl Store {
 
     /// Returns when the transaction is durable on every copy, and visible.
     pub async fn commit(&self, mut transaction: Transaction, session: Option<&Session>) -> Result<()> {
-        assert!(transaction.blocks <= 256 && !transaction.effects.is_empty());
         if let Some(receipt) = session.and_then(|session| transaction.receipt(session.id.caller)) {
             if self.0.requests.borrow().has(&receipt)? {
                 // It counts only if every later owner will find it.
@@ -137,15 +136,8 @@ impl Store {
             }
             transaction = transaction.with(Kind::Done(receipt));
         }
-        self.0.admit(&transaction).await?;
-        session.map_or(Ok(()), Session::check)?;
-        let deletes = transaction.reserve() == varve_pool::Reserve::Delete;
-        self.0.enqueue(transaction).await?;
-        if deletes {
-            // Writers of other stores must hear that there is hope before they give up.
-            self.0.desk.wake.notify_one();
-        }
-        Ok(())
+        let admitted = self.admit(&transaction).await?;
+        self.submit(admitted, transaction, session)?.await
     }
 
     /// Whether a request of one transaction, which starts with a row or a count, has taken effect.
@@ -215,7 +207,7 @@ impl Store {
             .collect())
     }
 
-    /// What a dataset and its snapshots hold, as of the last flush and merge.
+    /// What a dataset and its snapshots hold, as of the last flush and merge. Copies count in full.
     pub fn stored_bytes(&self, dataset: DatasetId) -> u64 {
         self.0.view().tree.blocks.get(&dataset).map_or(0, |blocks| blocks * BLOCK_BYTES as u64)
     }

@@ -3,8 +3,10 @@
 //! The mover keeps a birth segment's survivors together and in order, so a moved block's place is
 //! its rank among them. The table is stored in chunks, which are cached as index pages are.
 
+use crate::extras::Extras;
 use prost::Message;
 use std::collections::BTreeMap;
+use std::ops::Range;
 use varve_io::{Result, error};
 
 const BIRTHS_PER_CHUNK: u64 = 32;
@@ -82,11 +84,49 @@ pub struct Birth {
     /// Once they have moved: the slot in `home` of the first, and the slots that were alive then.
     first: u32,
     moved: Slots,
+    extras: Extras,
 }
 
 impl Birth {
     pub fn new(number: u64) -> Self {
-        Self { alive: Slots::default(), home: number, first: 0, moved: Slots::default() }
+        Self {
+            alive: Slots::default(),
+            home: number,
+            first: 0,
+            moved: Slots::default(),
+            extras: Extras::default(),
+        }
+    }
+
+    /// Counts one more entry that names these slots. Returns how many of them come alive.
+    pub fn hold(&mut self, slots: Range<u32>) -> u32 {
+        let (mut born, mut living_from) = (0, slots.start);
+        for slot in slots.start..=slots.end {
+            if slot < slots.end && !self.alive.set(slot, true) {
+                continue;
+            }
+            if living_from < slot {
+                self.extras.add(living_from..slot, 1);
+            }
+            (born, living_from) = (born + u32::from(slot < slots.end), slot + 1);
+        }
+        born
+    }
+
+    /// Counts one entry less. Returns how many of the slots die.
+    pub fn release(&mut self, mut slots: Range<u32>) -> u32 {
+        let mut dead = 0;
+        while !slots.is_empty() {
+            let (extra, end) = self.extras.first_run(slots.clone());
+            if extra > 0 {
+                self.extras.add(slots.start..end, -1);
+            } else {
+                (slots.start..end).for_each(|slot| assert!(self.alive.set(slot, false), "a block dies once"));
+                dead += end - slots.start;
+            }
+            slots.start = end;
+        }
+        dead
     }
 
     /// `moved` are the slots that were copied. Some may have died since.
@@ -123,6 +163,8 @@ struct StoredBirth {
     first: u32,
     #[prost(bytes = "vec", tag = "5")]
     moved: Vec<u8>,
+    #[prost(uint64, repeated, tag = "6")]
+    extras: Vec<u64>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -133,7 +175,8 @@ struct StoredChunk {
 
 impl Chunk {
     pub fn memory_bytes(&self) -> usize {
-        self.0.values().map(|birth| 160 + 8 * (birth.alive.0.capacity() + birth.moved.0.capacity())).sum()
+        let words = |birth: &Birth| birth.alive.0.capacity() + birth.moved.0.capacity();
+        self.0.values().map(|birth| 160 + 8 * words(birth) + birth.extras.memory_bytes()).sum()
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -143,16 +186,15 @@ impl Chunk {
             home: birth.home,
             first: birth.first,
             moved: birth.moved.encode(),
+            extras: birth.extras.encode(),
         };
         StoredChunk { births: self.0.iter().map(store).collect() }.encode_to_vec()
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self> {
-        let load = |StoredBirth { number, alive, home, first, moved }| {
-            Some((
-                number,
-                Birth { alive: Slots::decode(&alive)?, home, first, moved: Slots::decode(&moved)? },
-            ))
+        let load = |StoredBirth { number, alive, home, first, moved, extras }| {
+            let (alive, moved) = (Slots::decode(&alive)?, Slots::decode(&moved)?);
+            Some((number, Birth { alive, home, first, moved, extras: Extras::decode(&extras)? }))
         };
         let births =
             StoredChunk::decode(bytes).ok().and_then(|chunk| chunk.births.into_iter().map(load).collect());
@@ -163,6 +205,31 @@ impl Chunk {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_slot_lives_while_an_entry_names_it(steps in prop::collection::vec((0..70u32, 1..30u32, any::<bool>()), 1..80)) {
+            let (mut birth, mut model) = (Birth::new(5), [0; 100]);
+            for (start, length, release) in steps {
+                let counts = &mut model[start as usize..][..length as usize];
+                let release = release && !counts.contains(&0);
+                counts.iter_mut().for_each(|count| *count += if release { -1 } else { 1 });
+                let expected = counts.iter().filter(|count| **count == i32::from(!release)).count() as u32;
+                let changed = if release { birth.release(start..start + length) } else { birth.hold(start..start + length) };
+                prop_assert_eq!(changed, expected);
+                birth = Chunk::decode(&Chunk([(5, birth)].into()).encode()).unwrap().0.remove(&5).unwrap();
+                prop_assert!((0..100).all(|slot| birth.alive.contains(slot) == (model[slot as usize] > 0)));
+            }
+            for (slot, count) in (0..).zip(model) {
+                prop_assert_eq!((0..count).map(|_| birth.release(slot..slot + 1)).last(), (count > 0).then_some(1));
+            }
+            prop_assert_eq!((birth.alive.count(), birth.extras), (0, Extras::default()));
+        }
+    }
 
     #[test]
     fn survivors_are_found_by_rank_sparse_or_dense() {

@@ -3,11 +3,13 @@
 use crate::catalog::{Action, Change};
 use crate::counts::{Count, Counted};
 use crate::key::{Address, BLOCK_BYTES, DatasetId, Key, MAX_BLOCKS};
+use crate::references::{Referral, Source};
 use crate::requests::{Clocks, Done, RequestId};
 use crate::rows::{MAX_KEY_BYTES, MAX_VALUE_BYTES, full_key};
 use bytes::Bytes;
 use prost::Message;
 use smallvec::SmallVec;
+use std::rc::Rc;
 use varve_pool::Reserve;
 
 /// Consecutive blocks of one object.
@@ -24,7 +26,7 @@ pub(crate) struct Stretch {
 }
 
 impl Stretch {
-    fn new(key: Key, blocks: u64) -> Self {
+    pub fn new(key: Key, blocks: u64) -> Self {
         assert!(blocks > 0 && blocks <= MAX_BLOCKS - key.block());
         Self { dataset: key.dataset().0, object: key.object(), block: key.block(), blocks }
     }
@@ -72,11 +74,13 @@ pub(crate) enum Kind {
     Row(Box<RowChange>),
     #[prost(message, tag = "8")]
     Count(Counted),
+    #[prost(message, boxed, tag = "9")]
+    Refer(Box<Referral>),
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub(crate) struct Effect {
-    #[prost(oneof = "Kind", tags = "1, 2, 3, 4, 5, 6, 7, 8")]
+    #[prost(oneof = "Kind", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9")]
     pub kind: Option<Kind>,
 }
 
@@ -86,6 +90,8 @@ pub struct Transaction {
     pub(crate) data: SmallVec<[Bytes; 1]>,
     pub(crate) effects_bytes: usize,
     pub(crate) blocks: usize,
+    /// What its references were taken from.
+    pub(crate) sources: Vec<Rc<Source>>,
     request: Option<RequestId>,
     reserve: Option<Reserve>,
 }
@@ -134,6 +140,7 @@ impl Transaction {
             Kind::Write(stretch) | Kind::Zero(stretch) | Kind::Place(Placement { stretch, .. }) => {
                 (stretch.block, stretch.blocks)
             }
+            Kind::Refer(referral) => (referral.stretch.block, referral.stretch.blocks),
             Kind::Catalog(_) | Kind::Done(_) | Kind::Inherit(_) | Kind::Row(_) | Kind::Count(_) => (0, 0),
         };
         Some(Done::new(caller, self.request?, block, blocks))

@@ -127,10 +127,22 @@ impl Transfers {
         if transfers.is_empty() {
             return;
         }
-        let (stretch, address) = match effect {
+        let put = |key: Key, blocks, address| {
+            if let Some(transfer) = transfers.get(&key.dataset())
+                && let Some((layer, _)) = &*transfer.watched.borrow()
+            {
+                layer.put(key, blocks, address);
+            }
+        };
+        match effect {
             // Only whether it is a hole matters.
-            Kind::Write(stretch) | Kind::Place(Placement { stretch, .. }) => (stretch, Address::new(1, 0)),
-            Kind::Zero(stretch) => (stretch, Address::HOLE),
+            Kind::Write(stretch) | Kind::Place(Placement { stretch, .. }) => {
+                put(stretch.key(), stretch.blocks, Address::new(1, 0))
+            }
+            Kind::Zero(stretch) => put(stretch.key(), stretch.blocks, Address::HOLE),
+            Kind::Refer(referral) => {
+                referral.pieces().for_each(|(key, blocks, address)| put(key, blocks, address))
+            }
             Kind::Row(row) => {
                 let mut key = row.key.clone();
                 if let Some(transfer) = transfers.get(&DatasetId(key.get_u32()))
@@ -138,14 +150,8 @@ impl Transfers {
                 {
                     rows.insert(key);
                 }
-                return;
             }
-            _ => return,
-        };
-        if let Some(transfer) = transfers.get(&stretch.key().dataset())
-            && let Some((layer, _)) = &*transfer.watched.borrow()
-        {
-            layer.put(stretch.key(), stretch.blocks, address);
+            Kind::Catalog(_) | Kind::Done(_) | Kind::Inherit(_) | Kind::Count(_) => {}
         }
     }
 }

@@ -94,8 +94,10 @@ pub struct Tree {
     /// Lists of blocks that a merge has dropped, and that the address table still has as alive.
     pub dropped: Vec<Blob>,
     pub segments: BTreeMap<u64, Rc<Segment>>,
-    /// The living blocks of each dataset.
+    /// The blocks that each dataset's entries name. One that was copied counts each time.
     pub blocks: BTreeMap<DatasetId, u64>,
+    /// The sum of the address table's counts of extra references.
+    pub extra_references: u64,
     /// The most blocks that deletions and rollbacks may have freed since the last full merge.
     pub released_blocks: u64,
     /// The manifest of the last published root. It keeps no segment alive: the next root replaces it.
@@ -149,16 +151,17 @@ impl Tree {
         self.index_blobs().map(|blob| u64::from(blob.bytes)).sum()
     }
 
+    /// Each counts once. Until the lists of dropped blocks are entered, this may be too low.
     pub fn live_blocks(&self) -> u64 {
-        self.blocks.values().sum()
+        self.blocks.values().sum::<u64>().saturating_sub(self.extra_references)
     }
 
-    /// The most blocks that merging all the runs could free.
+    /// The most blocks that merging all the runs could drop. Copies count, or their entries could stay for ever.
     pub fn debt_blocks(&self) -> u64 {
         // An oldest run with a floor is what a restart has left of a full merge.
         let settled = self.runs.first().is_some_and(|run| run.floor == Key::default());
         let owing = self.runs.iter().skip(usize::from(settled));
         let covered = owing.fold(self.released_blocks, |sum, run| sum.saturating_add(run.covers()));
-        covered.min(self.live_blocks())
+        covered.min(self.blocks.values().sum())
     }
 }

@@ -1,6 +1,6 @@
 //! Merges layers or runs into one run, and drops the versions that nothing can see. No I/O.
 //!
-//! Invariant: every block that comes in goes out, or is reported dead, exactly once.
+//! Invariant: every block of an entry that comes in goes out, or is reported dropped, exactly once.
 
 use super::run::{RunBuilder, Unwritten};
 use super::{Entry, Sieve};

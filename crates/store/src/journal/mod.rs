@@ -58,6 +58,8 @@ pub struct Journal {
     /// How many transactions have been queued, and how many of those have had their answer.
     enqueued: Cell<u64>,
     answered: Cell<u64>,
+    /// See [`crate::Store::failures`].
+    pub failures: Cell<u64>,
     /// Of granted segments too.
     pub used: RefCell<BTreeMap<u64, Use>>,
     /// On record and still empty.

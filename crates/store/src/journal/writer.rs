@@ -235,6 +235,7 @@ impl Writer {
             return;
         }
         self.stuck_since = None;
+        add(&self.owner.journal.failures, 1);
         for waiting in self.owner.journal.queue.take() {
             let error = error!(
                 Unavailable,

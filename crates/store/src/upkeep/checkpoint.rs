@@ -172,8 +172,8 @@ impl Upkeep {
         draft.manifest = self.meta.put_bytes(&mut draft, &encoded).await?;
         self.meta.sync(&mut draft).await?;
         let (layout, length_bytes) = self.meta.open().expect("the manifest has just been written");
-        let root =
-            Root { format: manifest::FORMAT, layout: layout.clone(), length_bytes, manifest: draft.manifest };
+        let format = manifest::format_of(&draft);
+        let root = Root { format, layout: layout.clone(), length_bytes, manifest: draft.manifest };
         let stays = |encoded: &Vec<u8>| {
             Layout::decode(&encoded[..]).is_ok_and(|layout| !self.retiring.contains(&layout.number))
         };

@@ -1,7 +1,7 @@
 //! Changes which blocks are alive, in the address table and in the counts that follow from it.
 //!
-//! Invariant: a block comes alive once, when a flush puts it in a run, and dies once, when a merge
-//! drops it. Both are atomic with a root.
+//! Invariant: a block comes alive once, when a flush puts the first entry that names it in a run,
+//! and dies once, when a merge drops the last. The table counts them, atomically with a root.
 //!
 //! A merge of blocks that were written at random may touch every chunk of the table. So what one
 //! step cannot enter there is stored with the tree as lists, which later steps enter one by one.
@@ -19,6 +19,8 @@ use varve_io::{Result, breathe, error};
 
 /// Rewriting a chunk costs about as much as merging this many entries.
 const CHUNK_ENTRIES: usize = 4096;
+/// Copies can name the blocks of one chunk any number of times. This many are counted between breaths.
+const BREATH_BLOCKS: u32 = 1 << 18;
 
 /// Runs of addresses, by the chunk that they belong to.
 type ByChunk = BTreeMap<u64, Vec<(Address, u32)>>;
@@ -109,6 +111,7 @@ impl Upkeep {
     }
 
     async fn enter(&mut self, draft: &mut Tree, by_chunk: ByChunk, alive: bool) -> Result<()> {
+        let (view, mut unrested_blocks) = (self.owner.view(), 0);
         for (number, runs) in by_chunk {
             let mut chunk = self.chunk_to_change(number).await?;
             let mut by_home = BTreeMap::new();
@@ -116,10 +119,17 @@ impl Upkeep {
                 for &(address, blocks) in some {
                     let birth =
                         chunk.0.entry(address.segment()).or_insert_with(|| Birth::new(address.segment()));
-                    for slot in address.slot()..address.slot() + blocks {
-                        assert!(birth.alive.set(slot, alive), "a block is born once and dies once");
+                    let slots = address.slot()..address.slot() + blocks;
+                    let changed = if alive { birth.hold(slots) } else { birth.release(slots) };
+                    let may_be_new = || view.journal.contains_key(&address.segment());
+                    assert!(!alive || changed == 0 || may_be_new(), "a dead block stays dead");
+                    *by_home.entry(birth.home).or_insert(0) += u64::from(changed);
+                    draft.extra_references = step(draft.extra_references, (blocks - changed).into(), alive);
+                    unrested_blocks += blocks;
+                    if unrested_blocks >= BREATH_BLOCKS {
+                        unrested_blocks = 0;
+                        breathe().await;
                     }
-                    *by_home.entry(birth.home).or_insert(0) += u64::from(blocks);
                 }
                 breathe().await;
             }

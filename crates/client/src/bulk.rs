@@ -27,8 +27,9 @@ const STREAM_BYTES: u64 = 1 << 20;
 const LEAST_STREAM_BYTES: u64 = 64 << 10;
 /// How long a write waits for a grant that is on its way.
 const GRANT_WAIT: Duration = Duration::from_millis(200);
-/// The same where the journal would have the data written twice, and wear the flash.
-const TIERED_GRANT_WAIT: Duration = Duration::from_secs(3);
+/// The same where the journal would have the data written twice, and wear the flash, or where
+/// grants are preferred.
+const PATIENT_GRANT_WAIT: Duration = Duration::from_secs(3);
 const REFUSAL_PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -91,6 +92,7 @@ pub struct Lots {
     open: RefCell<VecDeque<Rc<Lot>>>,
     asking: Cell<bool>,
     is_tiered: Cell<bool>,
+    is_preferred: Cell<bool>,
     refused: Cell<Option<Instant>>,
     answered: Notify,
     /// What the last writes have covered without a gap.
@@ -146,7 +148,8 @@ impl Shared {
             {
                 return None;
             }
-            let wait = if self.lots.is_tiered.get() { TIERED_GRANT_WAIT } else { GRANT_WAIT };
+            let is_patient = self.lots.is_tiered.get() || self.lots.is_preferred.get();
+            let wait = if is_patient { PATIENT_GRANT_WAIT } else { GRANT_WAIT };
             if timeout(wait, self.lots.answered.notified()).await.is_err() {
                 self.lots.refused.set(Some(Instant::now()));
             }
@@ -180,6 +183,16 @@ impl Client {
 }
 
 impl Attachment {
+    /// Where the dataset was when it was last heard of.
+    pub fn store(&self) -> StoreId {
+        self.0.store.get()
+    }
+
+    /// Large writes will wait seconds for a grant, rather than burden the owner.
+    pub fn prefer_grants(&self) {
+        self.0.lots.is_preferred.set(true);
+    }
+
     /// Whether a write of whole blocks should go by [`Self::write_in_bulk`].
     pub fn is_bulk(&self, offset: u64, bytes: u64) -> bool {
         if bytes < 4 * BLOCK_BYTES as u64 {
@@ -204,12 +217,12 @@ impl Attachment {
 
     /// Writes `data` in parts. For the part at some offset, `commit` gives the operation that names
     /// its placed blocks, and `write` the one that carries it to the owner. The future must not be dropped.
-    pub async fn write_in_bulk<C: Operation<Reply = ()>, W: Operation<Reply = ()>>(
+    pub async fn write_in_bulk<C: Operation, W: Operation<Reply = C::Reply>, All: FromIterator<C::Reply>>(
         &self,
         data: Bytes,
         commit: impl Fn(SessionId, RequestId, u64, Placed) -> C,
         write: impl Fn(SessionId, RequestId, u64, Bytes) -> W,
-    ) -> Result<()> {
+    ) -> Result<All> {
         let shared = &self.0;
         let stripe_blocks = shared.lot().await.and_then(|lot| lot.packer.borrow().stripe_blocks());
         let most_blocks = varve_store::bulk_blocks(shared.client.reach().shelf.inventory().segment_bytes());
@@ -220,12 +233,10 @@ impl Attachment {
             if let Some((lot, placed)) = shared.place(&part).await {
                 if let Ok(placed) = placed
                     && lot.home.1 == shared.store.get()
-                    && shared
-                        .attempt(|session| commit(session, ticket.id(), offset as u64, placed))
-                        .await
-                        .is_ok()
+                    && let Ok(reply) =
+                        shared.attempt(|session| commit(session, ticket.id(), offset as u64, placed)).await
                 {
-                    return Ok(());
+                    return Ok(reply);
                 }
                 shared.lots.open.borrow_mut().retain(|other| !Rc::ptr_eq(other, &lot));
             }
@@ -255,7 +266,8 @@ impl Attachment {
         }
     }
 
-    async fn fetch(&self, located: Located) -> Result<Payload> {
+    /// After any failure, ask the owner for the data instead.
+    pub async fn fetch(&self, located: Located) -> Result<Payload> {
         let (payload, suspicions) = located.read(Rc::new(self.0.pool())).await;
         suspicions
             .into_iter()

@@ -45,6 +45,15 @@ pub struct Mailbox {
     letters: mpsc::UnboundedReceiver<Letter>,
 }
 
+/// Companions hold their client, so they have to be let go.
+struct Parting(Client);
+
+impl Drop for Parting {
+    fn drop(&mut self) {
+        drop(self.0.0.companions.take());
+    }
+}
+
 impl Mailbox {
     /// A core's main task. `equip` adds the calls of the layers above to those that it answers.
     pub fn serve(self, resources: Resources, equip: Equip) -> LocalFuture<'static, ()> {
@@ -64,6 +73,7 @@ impl Mailbox {
             resources: Rc::new(resources),
             owned: Default::default(),
             routes: Default::default(),
+            companions: Default::default(),
         }));
         client.answer::<attachment::Touch>(&mut server);
         client.answer::<attachment::Detach>(&mut server);
@@ -72,6 +82,7 @@ impl Mailbox {
         client.answer::<bulk::Examine>(&mut server);
         client.answer::<names::Holds>(&mut server);
         equip(&mut server, &client);
+        let _parting = Parting(client.clone());
         let server = Rc::new(server);
         while let Some(letter) = self.letters.recv().await {
             match letter {

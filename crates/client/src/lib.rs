@@ -15,6 +15,7 @@ pub use cores::{Cores, Mailbox, Surroundings};
 pub use names::Reservation;
 pub use route::Operation;
 
+use std::any::Any;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -34,6 +35,7 @@ struct Local {
     resources: Rc<Resources>,
     owned: RefCell<BTreeMap<StoreId, Store>>,
     routes: RefCell<route::Routes>,
+    companions: RefCell<Vec<Rc<dyn Any>>>,
 }
 
 fn offline(store: StoreId) -> varve_io::Error {
@@ -59,6 +61,16 @@ impl Client {
 
     pub fn resources(&self) -> &Rc<Resources> {
         &self.0.resources
+    }
+
+    /// The core's one `T`, which lasts until the core stops.
+    pub fn companion<T: 'static>(&self, make: impl FnOnce() -> Rc<T>) -> Rc<T> {
+        let found = self.0.companions.borrow().iter().find_map(|one| one.clone().downcast().ok());
+        found.unwrap_or_else(|| {
+            let made = make();
+            self.0.companions.borrow_mut().push(made.clone());
+            made
+        })
     }
 
     /// Routes the store's operations to this core from now on.

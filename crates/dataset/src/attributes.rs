@@ -11,6 +11,7 @@ use varve_store::{Count, Dataset, Moment, Store};
 pub enum Kind {
     Volume = 0,
     Bucket = 1,
+    Share = 2,
 }
 
 impl Kind {
@@ -19,6 +20,7 @@ impl Kind {
         match self {
             Self::Volume => "volume",
             Self::Bucket => "bucket",
+            Self::Share => "share",
         }
     }
 }
@@ -57,6 +59,14 @@ pub struct Attributes {
     /// The kind raises it when it changes either.
     #[prost(uint64, tag = "10")]
     pub revision: u64,
+    /// Tells a share from all others for life, wherever it moves. A snapshot's is its number.
+    #[prost(fixed64, tag = "11")]
+    pub identity: u64,
+    #[prost(uint64, tag = "12")]
+    pub rollbacks: u64,
+    /// How many snapshots a share has ever had.
+    #[prost(uint64, tag = "13")]
+    pub snapshots_taken: u64,
 }
 
 impl Attributes {
@@ -66,6 +76,11 @@ impl Attributes {
             Ok(_) => Ok(attributes),
             Err(_) => fail!(Invalid, "a dataset is of a kind that this release does not know; upgrade Varve"),
         }
+    }
+
+    /// Like the identity, but another after each rollback.
+    pub fn incarnation(&self) -> u64 {
+        varve_io::mix(self.identity, self.rollbacks)
     }
 
     pub fn bytes(&self) -> Vec<u8> {
@@ -81,7 +96,7 @@ pub struct DatasetInfo {
     pub tenant: String,
     /// A volume's.
     pub size_bytes: u64,
-    /// A bucket's objects and their bytes.
+    /// A bucket's objects or a share's files, and their bytes.
     pub count: Count,
     /// With its snapshots, and without what it shares with its origin. Lags writes by seconds.
     pub stored_bytes: u64,
@@ -98,6 +113,9 @@ pub struct DatasetInfo {
     pub node: Option<String>,
     /// How it uses the flash of a hybrid pool.
     pub flash: varve_cluster::Flash,
+    /// See [`Attributes::identity`] and [`Attributes::incarnation`].
+    pub identity: u64,
+    pub incarnation: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -112,6 +130,7 @@ impl DatasetInfo {
     /// The pool and the tenant are not the store's to know, and are left empty.
     pub(crate) fn of(store: &Store, dataset: &Dataset) -> Result<Self> {
         let attributes = Attributes::read(&dataset.attributes)?;
+        let (identity, incarnation) = (attributes.identity, attributes.incarnation());
         let (kind, Attributes { size_bytes, created_unix, origin, allow, departed, .. }) =
             (attributes.kind(), attributes);
         let mut snapshots = Vec::new();
@@ -131,6 +150,8 @@ impl DatasetInfo {
             origin,
             allow,
             snapshots,
+            identity,
+            incarnation,
             online: departed.is_none(),
             ..Self::default()
         })

@@ -37,7 +37,7 @@ fn no_dataset(kind: Option<Kind>, name: &str) -> Error {
         Some(kind) => error!(NotFound, "there is no {kind} named {name}; see `varve {kind} list`"),
         None => error!(
             NotFound,
-            "there is no volume or bucket named {name}; see `varve volume list` or `varve bucket list`"
+            "there is no volume, share or bucket named {name}; see the `list` command of each"
         ),
     }
 }
@@ -68,7 +68,7 @@ pub(crate) fn snapshot_of<'a>(dataset: &'a Dataset, name: &str) -> Result<&'a Sn
 
 /// The store to ask. Only that store knows whether the dataset exists, and its kind.
 pub async fn store_of(client: &Client, kind: Option<Kind>, name: &str) -> Result<StoreId> {
-    check_name(kind.map_or("volume or bucket", Kind::word), name)?;
+    check_name(kind.map_or("dataset", Kind::word), name)?;
     client.look_up(name).await?.ok_or_else(|| no_dataset(kind, name))
 }
 

@@ -12,7 +12,7 @@ mod session;
 
 pub use attributes::{Attributes, DatasetInfo, Kind, SnapshotInfo};
 pub use directory::{Target, describe, find, find_as, list, restore_names, store_of};
-pub use rules::{MAX_SIZE_BYTES, allows, check_name, check_size, loopback_only};
+pub use rules::{MAX_SIZE_BYTES, allows, check_name, check_size, loopback_only, networks};
 pub use session::attach;
 
 /// Lets other nodes run these operations on the client's core.
@@ -22,6 +22,8 @@ pub fn serve(server: &mut varve_rpc::Server, client: &varve_client::Client) {
     client.answer::<directory::Describe>(server);
     client.answer::<manage::Create>(server);
     client.answer::<manage::Apply>(server);
+    client.answer::<moving::Commit>(server);
+    client.answer::<moving::Load>(server);
     client.answer::<moving::Inquire>(server);
     client.answer::<moving::Prepare>(server);
     client.answer::<moving::Receive>(server);

@@ -8,7 +8,7 @@ use crate::rules::{self, MAX_CLONE_DEPTH, MAX_SNAPSHOTS, check_name, check_size}
 use serde::{Deserialize, Serialize};
 use varve_client::{Client, Operation, Reservation};
 use varve_cluster::StoreId;
-use varve_io::{ErrorKind, Result, fail};
+use varve_io::{ErrorKind, Result, fail, mix};
 use varve_store::{Action, Dataset, Moment, Parent, Session, Snapshot, Store, Transaction};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -50,8 +50,20 @@ pub enum Change {
 }
 
 pub async fn create(client: &Client, store: StoreId, name: &str, attributes: Attributes) -> Result<()> {
+    create_with_rows(client, store, name, attributes, vec![]).await
+}
+
+/// It is born with these keys and values.
+pub async fn create_with_rows(
+    client: &Client,
+    store: StoreId,
+    name: &str,
+    attributes: Attributes,
+    rows: Vec<(Vec<u8>, Vec<u8>)>,
+) -> Result<()> {
     check_name(attributes.kind().word(), name)?;
-    let create = |reservation| Create { name: name.to_owned(), attributes: attributes.bytes(), reservation };
+    let create =
+        |reservation| Create { name: name.to_owned(), attributes: attributes.bytes(), rows, reservation };
     taking_name(client, store, attributes.kind(), name, create).await
 }
 
@@ -111,6 +123,7 @@ pub(crate) struct Create {
     reservation: Reservation,
     name: String,
     attributes: Vec<u8>,
+    rows: Vec<(Vec<u8>, Vec<u8>)>,
 }
 
 impl Operation for Create {
@@ -120,13 +133,28 @@ impl Operation for Create {
     async fn run(self, store: &Store) -> Result<()> {
         let _catalog = store.lock_catalog().await;
         self.reservation.check(store).await?;
-        store.commit(new_dataset(store, self.name, self.attributes, None), None).await
+        let (id, create) = (
+            store.catalog().next_id(),
+            new_dataset(store, self.name, Attributes::read(&self.attributes)?, None),
+        );
+        let fill = |transaction: Transaction, (key, value): (Vec<u8>, Vec<u8>)| {
+            transaction.row(id, &key, Some(value.into()))
+        };
+        store.commit(self.rows.into_iter().fold(create, fill), None).await
     }
 }
 
-fn new_dataset(store: &Store, name: String, attributes: Vec<u8>, parent: Option<Parent>) -> Transaction {
+fn new_dataset(
+    store: &Store,
+    name: String,
+    mut attributes: Attributes,
+    parent: Option<Parent>,
+) -> Transaction {
     let id = store.catalog().next_id();
-    Transaction::default().change(id, Action::Create(Dataset::new(id, name, attributes, parent)))
+    if attributes.kind() == Kind::Share {
+        attributes.identity = mix(u64::from(store.id().0) << 32 | u64::from(id.0), attributes.created_unix);
+    }
+    Transaction::default().change(id, Action::Create(Dataset::new(id, name, attributes.bytes(), parent)))
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -175,12 +203,16 @@ fn decide(store: &Store, dataset: &Dataset, change: Change) -> Result<Transactio
     let (id, this, attributes) = (dataset.id(), &dataset.name, Attributes::read(&dataset.attributes)?);
     let act = |action| Transaction::default().change(id, action);
     let kind = attributes.kind();
-    // A bucket's sessions are those of gateways, which attach again, so they never make it "in use".
-    let unattended = kind == Kind::Bucket;
-    if kind != Kind::Volume
-        && matches!(change, Change::Grow { .. } | Change::Allow { .. } | Change::EditAllow { .. })
-    {
-        fail!(Invalid, "{this} is a {kind}, and has no size and no allow-list");
+    // The others' sessions are those of gateways, which attach again, so they never make one "in use".
+    let unattended = kind != Kind::Volume;
+    match (kind, &change) {
+        (Kind::Bucket, Change::Grow { .. } | Change::Allow { .. } | Change::EditAllow { .. }) => {
+            fail!(Invalid, "{this} is a {kind}, and has no size and no allow-list")
+        }
+        (Kind::Share, Change::Grow { .. } | Change::Rename { .. }) => {
+            fail!(Invalid, "{this} is a {kind}, and cannot be grown or renamed")
+        }
+        _ => {}
     }
     if matches!(change, Change::Snapshot { .. } | Change::DeleteSnapshot { .. } | Change::RollBack { .. })
         && store.transfers().get(id).is_some_and(|transfer| transfer.is_running())
@@ -221,7 +253,7 @@ fn decide(store: &Store, dataset: &Dataset, change: Change) -> Result<Transactio
             if let Some(absent) = remove.iter().find(|network| !networks.contains(network)) {
                 fail!(
                     NotFound,
-                    "{absent} is not on the allow-list of {this}; see `varve volume show {this}`"
+                    "{absent} is not on the allow-list of {this}; see `varve {kind} show {this}`"
                 );
             }
             networks.retain(|network| !remove.contains(network));
@@ -240,9 +272,15 @@ fn decide(store: &Store, dataset: &Dataset, change: Change) -> Result<Transactio
                 kind: attributes.kind,
                 size_bytes: attributes.size_bytes,
                 created_unix: now_unix,
+                identity: attributes.snapshots_taken,
                 ..Attributes::default()
             };
-            act(Action::Snapshot(Snapshot { name, generation: 0, attributes: kept.bytes() }))
+            let snapshot = act(Action::Snapshot(Snapshot { name, generation: 0, attributes: kept.bytes() }));
+            if kind != Kind::Share {
+                return Ok(snapshot);
+            }
+            let counted = Attributes { snapshots_taken: attributes.snapshots_taken + 1, ..attributes };
+            snapshot.change(id, Action::SetAttributes(counted.bytes()))
         }
         Change::DeleteSnapshot { name } => {
             let generation = snapshot_of(dataset, &name)?.generation;
@@ -253,7 +291,8 @@ fn decide(store: &Store, dataset: &Dataset, change: Change) -> Result<Transactio
             let snapshot = snapshot_of(dataset, &snapshot)?;
             let size_bytes = Attributes::read(&snapshot.attributes)?.size_bytes;
             evict(store, dataset, force || unattended, |session| session.moment == Moment::NOW)?;
-            let resize = Action::SetAttributes(Attributes { size_bytes, ..attributes }.bytes());
+            let rollbacks = attributes.rollbacks + 1;
+            let resize = Action::SetAttributes(Attributes { size_bytes, rollbacks, ..attributes }.bytes());
             act(Action::RollBack(snapshot.generation)).change(id, resize).freeing_space()
         }
         Change::Clone { snapshot, name, now_unix } => {
@@ -269,12 +308,12 @@ fn decide(store: &Store, dataset: &Dataset, change: Change) -> Result<Transactio
                 size_bytes: Attributes::read(&snapshot.attributes)?.size_bytes,
                 created_unix: now_unix,
                 origin: Some(format!("{this}@{}", snapshot.name)),
-                allow: if kind == Kind::Volume { rules::loopback_only() } else { vec![] },
+                allow: if kind == Kind::Bucket { vec![] } else { rules::loopback_only() },
                 traits: attributes.traits,
                 ..Attributes::default()
             };
             let parent = Parent { store: store.id().0, dataset: id.0, generation: snapshot.generation };
-            new_dataset(store, name, attributes.bytes(), Some(parent))
+            new_dataset(store, name, attributes, Some(parent))
         }
     })
 }

@@ -21,7 +21,8 @@ pub enum Lane {
 
 pub trait Request: Serialize + DeserializeOwned + 'static {
     /// Unique over all crates: `pool` has 100 to 199, `client` 200 to 299, `node` 300 to 399,
-    /// `volume` and `dataset` 400 to 499, and `bucket` 500 to 599.
+    /// `volume` and `dataset` 400 to 499, `bucket` 500 to 599, `share` 600 to 649,
+    /// and `link` 650 to 699.
     const METHOD: u16;
     const LANE: Lane;
     type Reply: Serialize + DeserializeOwned + 'static;

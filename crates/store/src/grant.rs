@@ -149,7 +149,14 @@ impl Store {
         key: Key,
         placed: Placed,
     ) -> Result<()> {
-        let (owner, Placed { segment, slot, blocks }) = (&self.0, placed);
+        let claim = self.claim(session, placed)?;
+        let outcome = self.commit(claim.name(Transaction::default(), key).once(id), Some(session)).await;
+        claim.release();
+        outcome
+    }
+
+    pub fn claim(&self, session: &Session, placed: Placed) -> Result<Claim<'_>> {
+        let (owner, Placed { segment, slot, blocks }) = (&*self.0, placed);
         match owner.grants.0.borrow_mut().get_mut(&segment) {
             Some(held) if !held.revoked && held.caller == session.id.caller => {
                 if blocks == 0 || slot.saturating_add(blocks) > held.slots {
@@ -162,12 +169,24 @@ impl Store {
         }
         // A commit that fails may still be replayed, so sealing must not cut its cells off.
         owner.extend_grant(segment, slot + blocks);
-        let transaction = Transaction::default().place(key, blocks.into(), Address::new(segment, slot));
-        let outcome = self.commit(transaction.once(id), Some(session)).await;
-        if let Some(held) = owner.grants.0.borrow_mut().get_mut(&segment) {
+        Ok(Claim(owner, placed))
+    }
+}
+
+/// Keeps a grant from being sealed. It is released when the transaction that names its blocks has its answer.
+#[must_use]
+pub struct Claim<'a>(&'a Owner, Placed);
+
+impl Claim<'_> {
+    /// Makes the keys from `key` name the blocks.
+    pub fn name(&self, transaction: Transaction, key: Key) -> Transaction {
+        transaction.place(key, self.1.blocks.into(), Address::new(self.1.segment, self.1.slot))
+    }
+
+    pub fn release(self) {
+        if let Some(held) = self.0.grants.0.borrow_mut().get_mut(&self.1.segment) {
             held.commits = held.commits.saturating_sub(1);
         }
-        owner.revoke_grants(|_, _| false);
-        outcome
+        self.0.revoke_grants(|_, _| false);
     }
 }

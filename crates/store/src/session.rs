@@ -46,7 +46,8 @@ pub struct Session {
     state: Cell<State>,
 }
 
-fn ended() -> Error {
+/// What a request gets from a session that cannot be resumed.
+pub fn ended() -> Error {
     error!(Conflict, "this connection has been ended; connect again")
 }
 

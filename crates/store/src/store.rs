@@ -175,6 +175,7 @@ impl Store {
     pub async fn read(&self, key: Key, blocks: u64, moment: Moment) -> Result<Payload> {
         self.check()?;
         add(&self.0.totals.read_bytes, blocks * BLOCK_BYTES as u64);
+        add(&self.0.totals.relayed_bytes, blocks * BLOCK_BYTES as u64);
         self.0.reader().read(key, blocks, moment).await.map_err(|error| self.explain(error))
     }
 

@@ -12,11 +12,14 @@
 
 mod batch;
 mod copier;
+mod everything;
 mod receive;
 mod send;
 
 pub use batch::{is_much, take_batch};
 pub use copier::{Copier, Source};
+pub(crate) use everything::{Commit, Load};
+pub use everything::{Everything, WithRows};
 pub(crate) use receive::{Prepare, Receive};
 pub(crate) use send::Inquire;
 

@@ -80,7 +80,7 @@ class Node:
         """Returns the seconds until the node was ready."""
         began = time.monotonic()
         with self.log.open("a") as log:
-            command = [*self.command, "up", *map(str, flags)]
+            command = [*self.command, "up", "--rpcbind=off", *map(str, flags)]
             self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True)
         assert self.process.stdout
         if not any(line.startswith("ready") for line in self.process.stdout):
@@ -102,6 +102,11 @@ class Node:
     def status(self) -> Any:
         # It exits 1 while data lacks a copy, and reports all the same.
         return json.loads(run(*self.command, "--json", "status", allowed=(0, 1)))
+
+    def endpoint(self, protocol: str) -> tuple[str, int]:
+        endpoints = json.loads((self.log.parent / "node/endpoints.json").read_text())
+        host, _, port = endpoints[protocol].rpartition(":")
+        return host, int(port)
 
     def counters(self) -> dict[str, int]:
         return dict(self.status()["counters"])
@@ -162,7 +167,7 @@ def node_with(
         for number, (size_bytes, kind) in enumerate(drives)
     ]
     try:
-        node.start("--nbd-port=0", "--s3-port=0", "--admin-port=0", *named, *flags)
+        node.start(*(f"--{port}-port=0" for port in ("nbd", "s3", "nfs", "mount", "admin")), *named, *flags)
         node.ask("pool", "create", POOL, *pool)
         yield node
     except SystemExit as failure:

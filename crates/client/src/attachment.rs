@@ -47,7 +47,7 @@ impl Attach {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Touch(SessionId);
+pub struct Touch(pub SessionId);
 
 impl Operation for Touch {
     const METHOD: u16 = 200;

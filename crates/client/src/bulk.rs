@@ -3,7 +3,7 @@
 //!
 //! Invariant: it is only ever a short cut. Whatever goes wrong, the request goes by the owner instead.
 
-use crate::attachment::{Attachment, Shared};
+use crate::attachment::{Attachment, Shared, Touch};
 use crate::{Client, Operation};
 use bytes::Bytes;
 use futures_util::future::join_all;
@@ -14,11 +14,11 @@ use std::rc::Rc;
 use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
-use varve_cluster::{Flash, PoolRecord, StoreId};
-use varve_io::{Payload, Result};
+use varve_cluster::{DriveId, Flash, PoolRecord, StoreId};
+use varve_io::{Error, Payload, Result};
 use varve_pool::Native;
 use varve_store::{
-    BLOCK_BYTES, Found, Grant, Located, Packer, Placed, RequestId, SessionId, Store, Suspicion,
+    BLOCK_BYTES, Found, Grant, Located, Packer, Placed, RequestId, SessionId, Store, Suspicion, interrupted,
 };
 
 const LEAST_BYTES: u64 = 256 << 10;
@@ -30,6 +30,10 @@ const GRANT_WAIT: Duration = Duration::from_millis(200);
 /// The same where the journal would have the data written twice, and wear the flash, or where
 /// grants are preferred.
 const PATIENT_GRANT_WAIT: Duration = Duration::from_secs(3);
+/// A store that falls idle revokes both of a gateway's grants, and the gateway is not told.
+const PREFERRED_TRIES: usize = 3;
+/// A gateway that has filled a grant this lately is streaming.
+const STREAM_TIME: Duration = Duration::from_secs(5);
 const REFUSAL_PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -41,6 +45,19 @@ impl Operation for AskGrant {
 
     async fn run(self, store: &Store) -> Result<Grant> {
         store.grant(&*store.sessions().get(self.0)?).await
+    }
+}
+
+/// Asks for one that has a piece on one of these drives, if that is to be had.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct AskNearGrant(SessionId, Vec<DriveId>);
+
+impl Operation for AskNearGrant {
+    const METHOD: u16 = 206;
+    type Reply = Grant;
+
+    async fn run(self, store: &Store) -> Result<Grant> {
+        store.grant_near(&*store.sessions().get(self.0)?, &self.1).await
     }
 }
 
@@ -93,6 +110,7 @@ pub struct Lots {
     asking: Cell<bool>,
     is_tiered: Cell<bool>,
     is_preferred: Cell<bool>,
+    filled: Cell<Option<Instant>>,
     refused: Cell<Option<Instant>>,
     answered: Notify,
     /// What the last writes have covered without a gap.
@@ -103,6 +121,30 @@ impl Shared {
     /// A gateway only follows layouts, and needs to know nothing of the pool.
     fn pool(&self) -> Native {
         Native::new(self.client.reach().clone(), PoolRecord::default(), self.store.get(), Flash::Auto)
+    }
+
+    /// Each gateway that attaches interrupts the sessions of the others, but leaves them their grants.
+    /// Returns whether this one has been resumed, and should try again before it turns to the journal.
+    async fn outlasts(&self, error: &Error) -> bool {
+        self.lots.is_preferred.get() && *error == interrupted() && Box::pin(self.perform(Touch)).await.is_ok()
+    }
+
+    /// Also returns whose it is.
+    async fn ask_grant(&self) -> Result<(Grant, u64)> {
+        let (lots, mut caller) = (&self.lots, 0);
+        let mut note = |session: SessionId| {
+            caller = session.caller;
+            session
+        };
+        // Only a stream is sure to use the grants that it passes over, so that placement stays even.
+        let streams =
+            lots.is_preferred.get() && lots.filled.get().is_some_and(|at| at.elapsed() < STREAM_TIME);
+        let drives: Vec<_> = self.client.reach().shelf.inventory().drives.keys().copied().collect();
+        let grant = match streams && !drives.is_empty() {
+            true => self.attempt(|session| AskNearGrant(note(session), drives)).await?,
+            false => self.attempt(|session| AskGrant(note(session))).await?,
+        };
+        Ok((grant, caller))
     }
 
     fn ask_ahead(self: &Rc<Self>) {
@@ -116,13 +158,16 @@ impl Shared {
         }
         let shared = self.clone();
         tokio::task::spawn_local(async move {
-            let (store, mut caller) = (shared.store.get(), 0);
-            let ask = |session: SessionId| {
-                caller = session.caller;
-                AskGrant(session)
-            };
-            match shared.attempt(ask).await {
-                Ok(grant) => {
+            let store = shared.store.get();
+            let mut outcome = shared.ask_grant().await;
+            if let Err(error) = &outcome
+                && shared.outlasts(error).await
+                && shared.store.get() == store
+            {
+                outcome = shared.ask_grant().await;
+            }
+            match outcome {
+                Ok((grant, caller)) => {
                     shared.lots.is_tiered.set(grant.is_tiered);
                     let (packer, home) = (Packer::new(grant).into(), (shared.client.clone(), store, caller));
                     shared.lots.open.borrow_mut().push_back(Rc::new(Lot { packer, home }));
@@ -171,6 +216,7 @@ impl Shared {
                 return None;
             }
             self.lots.open.borrow_mut().pop_front();
+            self.lots.filled.set(Some(Instant::now()));
         }
     }
 }
@@ -188,7 +234,7 @@ impl Attachment {
         self.0.store.get()
     }
 
-    /// Large writes will wait seconds for a grant, rather than burden the owner.
+    /// Large writes will wait seconds for a grant, and try several, rather than burden the owner.
     pub fn prefer_grants(&self) {
         self.0.lots.is_preferred.set(true);
     }
@@ -230,13 +276,17 @@ impl Attachment {
         let write_part = async |offset: usize| {
             let (part, ticket) =
                 (data.slice(offset..data.len().min(offset + part_bytes)), shared.ticket().await);
-            if let Some((lot, placed)) = shared.place(&part).await {
-                if let Ok(placed) = placed
+            for _ in 0..if shared.lots.is_preferred.get() { PREFERRED_TRIES } else { 1 } {
+                let Some((lot, placed)) = shared.place(&part).await else { break };
+                while let Ok(placed) = placed
                     && lot.home.1 == shared.store.get()
-                    && let Ok(reply) =
-                        shared.attempt(|session| commit(session, ticket.id(), offset as u64, placed)).await
                 {
-                    return Ok(reply);
+                    match shared.attempt(|session| commit(session, ticket.id(), offset as u64, placed)).await
+                    {
+                        Ok(reply) => return Ok(reply),
+                        Err(error) if shared.outlasts(&error).await => {}
+                        Err(_) => break,
+                    }
                 }
                 shared.lots.open.borrow_mut().retain(|other| !Rc::ptr_eq(other, &lot));
             }

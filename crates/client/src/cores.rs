@@ -78,6 +78,7 @@ impl Mailbox {
         client.answer::<attachment::Touch>(&mut server);
         client.answer::<attachment::Detach>(&mut server);
         client.answer::<bulk::AskGrant>(&mut server);
+        client.answer::<bulk::AskNearGrant>(&mut server);
         client.answer::<bulk::GiveBack>(&mut server);
         client.answer::<bulk::Examine>(&mut server);
         client.answer::<names::Holds>(&mut server);

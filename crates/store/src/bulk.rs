@@ -13,6 +13,7 @@ use crate::store::Store;
 use crate::view::{Part, Parts, Reader, gather};
 use serde::{Deserialize, Serialize};
 use std::rc::Rc;
+use varve_cluster::DriveId;
 use varve_io::{Buffer, Payload, Result};
 use varve_pool::{Layout, Place, Pool};
 use varve_rpc::Attached;
@@ -109,6 +110,7 @@ impl Store {
         let is_handy = || parts.iter().all(is_near) || any(&Layout::is_outside) || is_cached();
         if !may_locate || (blocks <= NEAR_BLOCKS && is_handy()) {
             let data = gather(media, &parts).await.map_err(|error| self.explain(error))?;
+            add(&self.0.totals.relayed_bytes, blocks * BLOCK_BYTES as u64);
             return Ok(Found::Data(Attached(data)));
         }
         let mut layouts = Vec::<Layout>::new();
@@ -125,6 +127,16 @@ impl Store {
         };
         let parts = parts.into_iter().map(spot).collect();
         Ok(Found::Located(Located { salt: media.salt, layouts, parts }))
+    }
+
+    /// The drives that a read of the block would use. A hint: it may move at any time.
+    pub async fn drives_of(&self, key: Key, moment: Moment) -> Result<Vec<DriveId>> {
+        self.check()?;
+        let reader = self.0.reader();
+        let parts = reader.parts(key, 1, moment).await.map_err(|error| self.explain(error))?;
+        let Some(Part::Cells(layout, _)) = parts.first() else { return Ok(Vec::new()) };
+        let has_data = |place: &&Place| layout.code().is_none_or(|code| place.shard < code.data_shards);
+        Ok(layout.places.iter().filter(has_data).map(|place| place.drive()).collect())
     }
 
     /// Reads what a gateway found bad, which gets it repaired if it is.

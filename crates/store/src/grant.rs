@@ -21,12 +21,15 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 use tokio::time::Instant;
+use varve_cluster::DriveId;
 use varve_io::sabotage::{Fault, broken};
 use varve_io::{Result, fail};
 use varve_pool::{Layout, Reserve, Tier};
 
 /// Each is in the store's record.
 const MOST_GRANTS: usize = 32;
+/// Of those that wait for a gateway with one of their drives.
+const MOST_PARKED: usize = 4;
 /// A grant that has not been used for this long gives way to a new one.
 const IDLE: Duration = Duration::from_secs(10);
 
@@ -53,10 +56,26 @@ struct Held {
     commits: usize,
     revoked: bool,
     used: Instant,
+    /// No gateway has heard of it yet, so any may have it.
+    parked: Option<Grant>,
 }
 
 #[derive(Default)]
 pub struct Grants(RefCell<BTreeMap<u64, Held>>);
+
+impl Grants {
+    fn parked(&self) -> usize {
+        self.0.borrow().values().filter(|held| held.parked.is_some()).count()
+    }
+
+    /// Gives the caller the oldest parked grant that suits it.
+    fn unpark(&self, caller: u64, suits: impl Fn(&Grant) -> bool) -> Option<Grant> {
+        let mut grants = self.0.borrow_mut();
+        let held = grants.values_mut().find(|held| held.parked.as_ref().is_some_and(&suits))?;
+        (held.caller, held.used) = (caller, Instant::now());
+        held.parked.take()
+    }
+}
 
 impl Owner {
     /// The segment's cells before `end_slot` may be alive.
@@ -130,10 +149,35 @@ impl Store {
         published.inspect_err(|_| owner.halt_fenced())?;
         owner.update(|view| drop(view.journal.insert(layout.number, Rc::new(layout.clone()))));
         let (caller, slots) = (session.id.caller, cell::slot_from(limit_bytes));
-        let held = Held { caller, slots, commits: 0, revoked: false, used: Instant::now() };
+        let held = Held { caller, slots, commits: 0, revoked: false, used: Instant::now(), parked: None };
         owner.grants.0.borrow_mut().insert(layout.number, held);
         owner.revoke_grants(|caller, _| !owner.sessions.is_live(caller));
         Ok(Grant { layout, salt: owner.media.salt, limit_bytes, is_tiered: shape.is_tiered() })
+    }
+
+    /// Prefers a grant with a piece on one of `drives`, which spares its data a hop between nodes.
+    /// Placement is not asked to oblige: other grants are parked for other gateways, and when a few
+    /// wait the oldest is given out whatever its drives.
+    pub async fn grant_near(&self, session: &Session, drives: &[DriveId]) -> Result<Grant> {
+        let (grants, caller) = (&self.0.grants, session.id.caller);
+        let is_near = |grant: &Grant| grant.layout.places.iter().any(|place| drives.contains(&place.drive()));
+        for _ in 0..=MOST_PARKED {
+            self.0.check().and(session.check())?;
+            let is_full = grants.parked() >= MOST_PARKED;
+            if let Some(grant) = grants.unpark(caller, is_near).or_else(|| grants.unpark(caller, |_| is_full))
+            {
+                return Ok(grant);
+            }
+            let grant = match self.grant(session).await {
+                Ok(grant) if !is_near(&grant) => grant,
+                Ok(grant) => return Ok(grant),
+                Err(error) => return grants.unpark(caller, |_| true).ok_or(error),
+            };
+            if let Some(held) = grants.0.borrow_mut().get_mut(&grant.layout.number) {
+                held.parked = Some(grant);
+            }
+        }
+        self.grant(session).await
     }
 
     /// The caller will commit no more of this segment.

@@ -20,6 +20,7 @@ class Member(Node):
         super().__init__(root, drives=drives, listen=host.address, **options)
         self.name = root.name
         self.nbd_port, self.admin_port, self.s3_port = 10809, 9400, 9000
+        self.nfs_port, self.mount_port, self.smb_port = 2049, 9404, 445
         self.flags += self.move_to(host)
         self.clients = clients
 
@@ -31,7 +32,7 @@ class Member(Node):
 
     def first_flags(self):
         drives = [f"--drive={path}{self.drive_options}" for path in self.drives]
-        return drives + self.flags
+        return drives + self.rpcbind_flags() + self.flags
 
     def run(self, *args, **options):
         return super().run(*args, **{"prefix": self.prefix} | options)

@@ -100,6 +100,11 @@ class Node:
         self.nbd_port = free_port()
         self.admin_port = free_port()
         self.s3_port = free_port()
+        self.nfs_port = free_port()
+        self.mount_port = free_port()
+        self.smb_port = free_port()
+        # Only a node in a mount namespace of its own, with its own rpcbind, may set this.
+        self.rpcbind = False
         # Put before `varve up`, to run it in a network namespace.
         self.prefix = ()
         self.process = None
@@ -107,10 +112,17 @@ class Node:
 
     # The process.
 
+    def share_flags(self):
+        ports = ["--nfs-port", self.nfs_port, "--mount-port", self.mount_port, "--smb-port", self.smb_port]
+        return ports + self.rpcbind_flags()
+
+    def rpcbind_flags(self):
+        return [] if self.rpcbind else ["--rpcbind", "off"]
+
     def first_flags(self):
         """The flags of the first start. The node remembers them, so later starts pass none."""
         flags = ["--listen", self.listen, "--nbd-port", self.nbd_port, "--admin-port", self.admin_port]
-        flags += ["--s3-port", self.s3_port]
+        flags += ["--s3-port", self.s3_port, *self.share_flags()]
         for path, kind in itertools.zip_longest(self.drives, self.classes):
             flags += ["--drive", f"{path}{self.drive_options}" + (f",class={kind}" if kind else "")]
         return flags + self.flags
@@ -120,8 +132,8 @@ class Node:
         assert not self.running()
         remembered = [] if self._configured else self.first_flags()
         if self._configured and "--s3-port" not in flags and not (self.dir / "settings.json").exists():
-            # It has forgotten its port, and the default is one that other tests' nodes would take too.
-            remembered = ["--s3-port", self.s3_port]
+            # It has forgotten its ports, and the defaults are those that other tests' nodes would take too.
+            remembered = ["--s3-port", self.s3_port, *self.share_flags()]
         command = [*self.prefix, VARVE, "up", "--dir", self.dir, *remembered, *flags]
         with open(self.root / "stdout", "w") as stdout, open(self.root / "stderr", "a") as stderr:
             self.process = subprocess.Popen(

@@ -15,5 +15,5 @@ pub mod wire;
 pub mod words;
 
 pub use schedule::scrub_on_schedule;
-pub use server::{Config, JoinTokens, ObjectGateway, Server, VolumeUris};
+pub use server::{Config, JoinTokens, Mounts, ObjectGateway, Server, ShareGateways, VolumeUris};
 pub use token::Token;

@@ -8,12 +8,13 @@ use axum::Router;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::task::{JoinHandle, JoinSet};
-use varve_node::Node;
+use varve_node::{MountKey, Node};
 
 /// Further connections wait in the kernel's backlog.
 const MAX_CONNECTIONS: usize = 256;
@@ -38,10 +39,27 @@ pub struct ObjectGateway {
     pub region: String,
 }
 
+/// Makes the tokens that `varve mount` takes.
+pub trait Mounts: Send + Sync {
+    /// Where a mount first asks. Fails if no node has that port on.
+    fn addresses(&self) -> Result<Vec<SocketAddr>, varve_node::Error>;
+
+    fn token(&self, share: &str, key: &MountKey, addresses: Vec<SocketAddr>) -> String;
+}
+
+/// How clients reach this node's shares.
+pub struct ShareGateways {
+    /// Unless the port is off.
+    pub nfs: Option<SocketAddr>,
+    pub mounts: Arc<dyn Mounts>,
+    pub smb: varve_smb::Smb,
+}
+
 pub struct Config {
     pub token: Token,
     pub volume_uris: VolumeUris,
     pub objects: ObjectGateway,
+    pub shares: ShareGateways,
     /// `None` on a single machine.
     pub join_tokens: Option<JoinTokens>,
     /// Reported in the status; [`crate::scrub_on_schedule`] keeps to it.

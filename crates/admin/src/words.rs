@@ -12,6 +12,11 @@ pub fn bytes(count: u64) -> String {
     format!("{} {}", (value * 10.0).round() / 10.0, UNITS[unit])
 }
 
+/// As it stands before a colon or in a URL.
+pub fn host(ip: std::net::IpAddr) -> String {
+    if ip.is_ipv6() { format!("[{ip}]") } else { ip.to_string() }
+}
+
 /// `1 drive`, `2 drives`, `3 copies`.
 pub fn count(number: impl Into<u64>, noun: impl std::fmt::Display) -> String {
     let (number, noun) = (number.into(), noun.to_string());

@@ -55,6 +55,9 @@ pub struct Map {
     /// In order of access key.
     #[prost(message, repeated, tag = "18")]
     pub keys: Vec<KeyRecord>,
+    /// Rises with each change to what is exported over SMB, which the shares themselves keep.
+    #[prost(uint64, tag = "19")]
+    pub smb_revision: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
@@ -84,6 +87,9 @@ pub struct NodeRecord {
     pub maintenance: bool,
     #[prost(bool, tag = "8")]
     pub draining: bool,
+    /// Where `varve mount` reaches it. Empty while that port is off.
+    #[prost(string, tag = "9")]
+    pub mount_address: String,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

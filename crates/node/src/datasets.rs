@@ -1,4 +1,4 @@
-//! What the handle on a node does alike for volumes and buckets.
+//! What the handle on a node does alike for volumes, shares and buckets.
 //!
 //! Where a method takes an optional kind, it refuses datasets of any other.
 
@@ -95,8 +95,12 @@ impl Node {
         self.change_any(dataset, Change::DeleteSnapshot { name: snapshot.to_owned() }, dataset).await
     }
 
-    /// Later snapshots are kept. Refuses while a volume's clients are connected, unless `force`.
+    /// Later snapshots are kept. Refuses while a volume or a share has clients, unless `force`.
     pub async fn rollback(&self, dataset: &str, snapshot: &str, force: bool) -> Result<DatasetInfo> {
+        if self.dataset(None, dataset).await?.kind == Kind::Share {
+            self.roll_share_back(dataset, snapshot, force).await?;
+            return self.dataset(None, dataset).await;
+        }
         self.change_any(dataset, Change::RollBack { snapshot: snapshot.to_owned(), force }, dataset).await
     }
 

@@ -74,7 +74,7 @@ impl Narrowing {
 }
 
 /// Each character takes 64 bits of the kernel's randomness, so none is measurably more likely.
-fn random_text(platform: &dyn Platform, (length, alphabet): (usize, &[u8])) -> String {
+pub(crate) fn random_text(platform: &dyn Platform, (length, alphabet): (usize, &[u8])) -> String {
     (0..length).map(|_| char::from(alphabet[(platform.random() % alphabet.len() as u64) as usize])).collect()
 }
 

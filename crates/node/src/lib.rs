@@ -28,6 +28,9 @@ mod report;
 mod roll_call;
 mod scrub;
 mod share;
+mod share_keys;
+mod shares;
+mod smb;
 mod standing;
 mod start;
 mod stores;
@@ -43,11 +46,16 @@ pub use platform::{DriveSpec, Opened, Platform};
 pub use pools::{PoolChange, PoolSpec};
 pub use recover::{Recovered, Salvage};
 pub use report::*;
+pub use share_keys::{ShareDetails, ShareKeyInfo};
+pub use shares::{Joined, NfsExport};
+pub use smb::{NewSmbUser, SmbExport, SmbExports, SmbUserInfo};
 pub use start::{Config, MIN_MEMORY_BYTES, Setup};
 pub use tenants::TenantInfo;
 pub use varve_client::Cores;
 pub use varve_cluster::{
-    CephRecord, ColdRecord, DEFAULT_TENANT, DriveClass, FailureDomain, Flash, Protection,
+    CephRecord, ColdRecord, DEFAULT_TENANT, DriveClass, FailureDomain, Flash, NodeId, Protection,
 };
-pub use varve_dataset::{DatasetInfo, Kind, SnapshotInfo, check_name};
+pub use varve_dataset::{DatasetInfo, Kind, SnapshotInfo, check_name, networks as check_networks};
 pub use varve_io::{Error, ErrorKind, Progress};
+pub use varve_share::manage::Top;
+pub use varve_share::{MountKey, SmbUser};

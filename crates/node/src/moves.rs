@@ -116,6 +116,7 @@ impl Control {
                 drop(turn);
                 return match kind {
                     Kind::Volume => varve_volume::move_to_store(client, dataset, to, &progress).await,
+                    Kind::Share => varve_share::manage::move_to_store(client, dataset, to, &progress).await,
                     Kind::Bucket => varve_bucket::move_to_store(client, dataset, to, &progress).await,
                 };
             }

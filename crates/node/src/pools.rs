@@ -272,7 +272,7 @@ impl Control {
         let is_used = self.postings().await?.stores.iter().any(|(_, of)| of.0 == pool.id);
         self.change_map(|map| {
             if is_used || map.last_store != last_store {
-                fail!(Conflict, "a volume or a bucket is being created just now; try again");
+                fail!(Conflict, "a volume, a share or a bucket is being created just now; try again");
             }
             map.pools.retain(|other| other.id != pool.id);
             Ok(())

@@ -232,6 +232,8 @@ pub struct ScrubReport {
 pub struct Counters {
     pub client_written_bytes: u64,
     pub client_read_bytes: u64,
+    /// The part of those two that passed through the stores' owners.
+    pub owner_relayed_bytes: u64,
     /// Every copy counted.
     pub drive_written_bytes: u64,
     pub drive_read_bytes: u64,

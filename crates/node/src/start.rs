@@ -153,6 +153,8 @@ impl Node {
                     varve_volume::serve(server, client);
                     varve_bucket::serve(server, client);
                     varve_bucket::serve_moves(server, client);
+                    varve_share::serve(server, client);
+                    varve_link::serve(server, client);
                     crate::calls::serve(server, &shared);
                 };
                 mailbox.serve(resources, Box::new(equip))

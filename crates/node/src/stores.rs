@@ -319,6 +319,7 @@ async fn open_here(client: Client, id: StoreId, pool: PoolRecord, flash: Flash, 
     varve_dataset::restore_names(&client, &store).await.inspect_err(|_| store.close())?;
     varve_dataset::moving::resume(&client, &store);
     varve_bucket::tend(&store, day);
+    varve_share::tend(&store);
     client.own(store);
     Ok(())
 }

@@ -101,6 +101,7 @@ impl Summary<'_> {
         Counters {
             client_written_bytes: sum(|health| health.written_bytes),
             client_read_bytes: sum(|health| health.read_bytes),
+            owner_relayed_bytes: sum(|health| health.relayed_bytes),
             drive_written_bytes: total(|counters| counters.drive_written_bytes),
             drive_read_bytes: total(|counters| counters.drive_read_bytes),
             cleaned_bytes: sum(|health| health.cleaned_bytes),

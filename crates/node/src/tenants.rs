@@ -141,7 +141,7 @@ impl Control {
         let (map, is_used) = (self.map(), !self.stores_of_tenant(name).await?.is_empty());
         self.change_credentials(|newest| {
             if is_used || newest.last_store != map.last_store {
-                fail!(Conflict, "a volume or a bucket is being created just now; try again");
+                fail!(Conflict, "a volume, a share or a bucket is being created just now; try again");
             }
             newest.tenants.retain(|tenant| tenant.name != name);
             newest.keys.retain(|key| key.tenant != name);

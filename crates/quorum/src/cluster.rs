@@ -81,6 +81,10 @@ impl Cluster {
         self.shared.state.clone()
     }
 
+    pub fn encrypts(&self) -> bool {
+        self.shared.charter().encrypts
+    }
+
     pub fn membership(
         &self,
         client_address: String,

@@ -1,10 +1,11 @@
 //! The top of the command line. Each command declares its own arguments in `commands`.
 
-use crate::commands::{bucket, drive, key, node, pool, recover, scrub, snapshot, tenant, up, volume};
+use crate::commands::{bucket, drive, key, node, pool, recover, scrub, share, snapshot, tenant, up, volume};
 use clap::{Parser, Subcommand};
 use std::path::PathBuf;
 
-/// Varve keeps volumes and buckets on the drives of one machine or many, and serves them over NBD, S3 and Swift.
+/// Varve keeps volumes, shares and buckets on the drives of one machine or many, and serves them over NBD,
+/// NFS, FUSE, SMB, S3 and Swift.
 #[derive(Parser)]
 #[command(
     version,
@@ -13,6 +14,7 @@ use std::path::PathBuf;
 Examples:
   varve up --volume demo:10G
   varve snapshot create demo@monday
+  varve share create home
   varve bucket create photos
   varve status"
 )]
@@ -34,25 +36,28 @@ pub enum Command {
     /// Say what is wrong and what to do; exit 0 only while all data is fully protected and etcd has all its voters
     #[command(after_help = "Examples:\n  varve status\n  varve status --json")]
     Status,
-    /// Manage pools, which say how many copies their volumes and buckets keep
+    /// Manage pools, which say how many copies their volumes, shares and buckets keep
     #[command(subcommand)]
     Pool(pool::Command),
     /// Manage volumes
     #[command(subcommand)]
     Volume(volume::Command),
+    /// Manage shares, which are file systems
+    #[command(subcommand)]
+    Share(share::Command),
     /// Manage buckets
     #[command(subcommand)]
     Bucket(bucket::Command),
     /// Manage the keys of S3 and Swift clients
     #[command(subcommand)]
     Key(key::Command),
-    /// Manage tenants, who own volumes, buckets and keys
+    /// Manage tenants, who own volumes, shares, buckets and keys
     #[command(subcommand)]
     Tenant(tenant::Command),
     /// Manage snapshots
     #[command(subcommand)]
     Snapshot(snapshot::Command),
-    /// Make a writable volume or bucket from a snapshot, without copying its data
+    /// Make a writable volume, share or bucket from a snapshot, without copying its data
     Clone(snapshot::NewClone),
     /// Manage drives
     #[command(subcommand)]

@@ -27,11 +27,14 @@ pub trait Versioned: Serialize + DeserializeOwned {
 }
 
 /// Where the running node listens. It means something only while the lock is held.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Endpoints {
     pub admin: Option<SocketAddr>,
     pub nbd: Option<SocketAddr>,
     pub nbd_socket: Option<PathBuf>,
+    pub nfs: Option<SocketAddr>,
+    /// For `varve mount`.
+    pub mount: Option<SocketAddr>,
     /// Swift is there too.
     pub s3: Option<SocketAddr>,
 }

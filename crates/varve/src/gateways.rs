@@ -2,8 +2,8 @@
 
 use crate::directory::Endpoints;
 use crate::error::{Context, Error, Result};
-use crate::objects;
 use crate::settings::{Settings, TlsMode};
+use crate::{files, objects};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use tokio::net::TcpListener;
@@ -12,6 +12,7 @@ use tokio::net::TcpListener;
 pub struct Sockets {
     pub admin: Option<TcpListener>,
     pub nbd: varve_nbd::Listeners,
+    pub files: files::Ports,
     pub objects: Option<objects::Port>,
     pub endpoints: Endpoints,
 }
@@ -40,18 +41,21 @@ impl Sockets {
         let admin_address =
             admin.as_ref().map(TcpListener::local_addr).transpose().context("the admin socket")?;
         let objects = objects::Port::bind(settings)?;
+        let files = files::Ports::bind(settings)?;
         let endpoints = Endpoints {
             admin: admin_address.map(reachable),
             nbd: nbd.tcp_address().map(reachable),
             nbd_socket: settings.nbd_socket.clone(),
+            nfs: files.nfs_address(),
+            mount: files.mount_address(),
             s3: objects.as_ref().map(|port| reachable(port.address())),
         };
-        Ok(Sockets { admin, nbd, objects, endpoints })
+        Ok(Sockets { admin, nbd, files, objects, endpoints })
     }
 }
 
 /// A socket bound to every address is reached from this machine by loopback.
-fn reachable(bound: SocketAddr) -> SocketAddr {
+pub fn reachable(bound: SocketAddr) -> SocketAddr {
     match bound.ip() {
         IpAddr::V4(ip) if ip.is_unspecified() => (Ipv4Addr::LOCALHOST, bound.port()).into(),
         IpAddr::V6(ip) if ip.is_unspecified() => (Ipv6Addr::LOCALHOST, bound.port()).into(),
@@ -82,7 +86,7 @@ mod tests {
     #[test]
     fn uris_name_every_way_in() {
         let nbd = Some(reachable("[::]:10809".parse().unwrap()));
-        let endpoints = Endpoints { admin: None, nbd, nbd_socket: Some("/run/a b&c.sock".into()), s3: None };
+        let endpoints = Endpoints { nbd, nbd_socket: Some("/run/a b&c.sock".into()), ..Endpoints::default() };
         assert_eq!(
             nbd_uris(&endpoints, TlsMode::Required)("db@monday"),
             ["nbds://[::1]:10809/db@monday", "nbd+unix:///db@monday?socket=/run/a%20b%26c.sock"]

@@ -6,6 +6,7 @@ mod client;
 mod commands;
 mod directory;
 mod error;
+mod files;
 mod forming;
 mod gateways;
 mod objects;

@@ -192,7 +192,7 @@ impl Findings<'_> {
         let bring_back = if pool.ceph.is_some() { tiers::MEND_CEPH } else { bring_back };
         // Without a quorum every store is offline, for a reason that has been given.
         for reason in pool.offline.iter().filter(|_| !cluster::is_lost(self.report)) {
-            let message = format!("Volumes and buckets in pool {name} are offline: {reason}.");
+            let message = format!("Volumes, shares and buckets in pool {name} are offline: {reason}.");
             self.add(Severity::Critical, "pool_offline", message, bring_back);
         }
         if pool.unreachable_bytes > 0 {

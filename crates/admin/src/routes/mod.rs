@@ -5,6 +5,7 @@ mod drives;
 mod keys;
 mod nodes;
 mod pools;
+mod shares;
 mod snapshots;
 mod tenants;
 mod underway;
@@ -12,11 +13,11 @@ mod volumes;
 
 use crate::error::ApiError;
 use crate::pace::{self, Pace};
-use crate::server::{Config, JoinTokens, ObjectGateway, VolumeUris};
-use crate::{health, wire};
+use crate::server::{Config, JoinTokens, ObjectGateway, ShareGateways, VolumeUris};
+use crate::{health, wire, words};
 use axum::extract::State;
 use axum::http::StatusCode;
-use axum::routing::{delete, get, post, put};
+use axum::routing::{delete, get, patch, post, put};
 use axum::{Json, Router};
 use serde::Deserialize;
 use std::path::PathBuf;
@@ -29,6 +30,7 @@ pub(crate) struct Api {
     node: Node,
     volume_uris: VolumeUris,
     objects: ObjectGateway,
+    shares: ShareGateways,
     scrub_every: Option<Duration>,
     join_tokens: Option<JoinTokens>,
     /// Drives being added, by path, and datasets changing pool, by name.
@@ -38,14 +40,22 @@ pub(crate) struct Api {
 }
 
 impl Api {
-    pub fn new(node: Node, Config { volume_uris, objects, join_tokens, scrub_every, .. }: Config) -> Api {
+    pub fn new(
+        node: Node,
+        Config { volume_uris, objects, shares, join_tokens, scrub_every, .. }: Config,
+    ) -> Api {
         let (preparing, moving, pace) = Default::default();
-        Api { node, volume_uris, objects, scrub_every, join_tokens, preparing, moving, pace }
+        Api { node, volume_uris, objects, shares, scrub_every, join_tokens, preparing, moving, pace }
+    }
+
+    fn nfs_uris(&self, path: &str) -> Vec<String> {
+        self.shares.nfs.iter().map(|address| format!("{}:/{path}", words::host(address.ip()))).collect()
     }
 
     fn dataset(&self, info: DatasetInfo) -> wire::Dataset {
         let uris = match info.kind {
             Kind::Volume => (self.volume_uris)(&info.name),
+            Kind::Share => self.nfs_uris(&info.name),
             Kind::Bucket => self.objects.url.iter().map(|url| format!("{url}/{}", info.name)).collect(),
         };
         wire::Dataset { uris, info }
@@ -107,6 +117,20 @@ pub(crate) fn router(api: Api) -> Router {
         .route("/volumes/{name}/allow", put(volumes::allow).patch(volumes::edit_allow))
         .route("/volumes/{name}/move", post(volumes::relocate))
         .route("/volumes/{name}/flash", put(volumes::set_flash))
+        .route("/shares", get(shares::list).post(shares::create))
+        .route("/shares/{name}", get(shares::show).delete(shares::delete))
+        .route("/shares/{name}/limit", put(shares::set_limit))
+        .route("/shares/{name}/move", post(shares::relocate))
+        .route("/shares/{name}/allow", put(shares::allow).patch(shares::edit_allow))
+        .route("/shares/{name}/nfs", patch(shares::export_nfs))
+        .route("/shares/{name}/smb", put(shares::export_smb).delete(shares::unexport_smb))
+        .route("/shares/{name}/joins", post(shares::join).delete(shares::unjoin))
+        .route("/shares/{name}/mount", post(shares::mount))
+        .route("/shares/{name}/keys", get(shares::keys).post(shares::create_key))
+        .route("/shares/{name}/keys/{key}", delete(shares::revoke_key))
+        .route("/shares/{name}/users", get(shares::users).post(shares::add_user))
+        .route("/shares/{name}/users/{user}", delete(shares::remove_user))
+        .route("/shares/{name}/users/{user}/password", put(shares::set_password))
         .route("/buckets", get(buckets::list).post(buckets::create))
         .route("/buckets/{name}", get(buckets::show).delete(buckets::delete))
         .route("/buckets/{name}/move", post(buckets::relocate))

@@ -46,7 +46,11 @@ pub async fn rollback(
     Path(name): Path<String>,
     Json(to): Json<wire::Rollback>,
 ) -> Answer<wire::Dataset> {
-    Ok(Json(api.dataset(api.node.rollback(&name, &to.snapshot, to.force).await?)))
+    let rolled = api.node.rollback(&name, &to.snapshot, to.force).await?;
+    if rolled.kind == Kind::Share {
+        api.shares.smb.settle().await;
+    }
+    Ok(Json(api.dataset(rolled)))
 }
 
 pub async fn clone(
@@ -62,6 +66,7 @@ fn snapshots_of(api: &Api, dataset: DatasetInfo) -> impl Iterator<Item = wire::S
     snapshots.into_iter().map(move |info| wire::Snapshot {
         uris: match kind {
             Kind::Volume => (api.volume_uris)(&format!("{name}@{}", info.name)),
+            Kind::Share => api.nfs_uris(&format!("{name}/.snapshot/{}", info.name)),
             Kind::Bucket => vec![],
         },
         dataset: name.clone(),

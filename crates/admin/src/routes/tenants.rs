@@ -25,5 +25,11 @@ fn tenant(info: TenantInfo, datasets: &[DatasetInfo]) -> wire::Tenant {
     let names =
         |kind| datasets.iter().filter(|found| found.kind == kind).map(|found| found.name.clone()).collect();
     let stored_bytes = datasets.iter().map(|dataset| dataset.stored_bytes).sum();
-    wire::Tenant { info, volumes: names(Kind::Volume), buckets: names(Kind::Bucket), stored_bytes }
+    wire::Tenant {
+        info,
+        volumes: names(Kind::Volume),
+        shares: names(Kind::Share),
+        buckets: names(Kind::Bucket),
+        stored_bytes,
+    }
 }

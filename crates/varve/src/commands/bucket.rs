@@ -6,7 +6,6 @@ use crate::client::Client;
 use crate::error::Result;
 use crate::output::{self, Output};
 use varve_admin::wire::{self, Dataset};
-use varve_admin::words::bytes;
 use varve_node::{DEFAULT_TENANT, Kind};
 
 pub const PORT_IS_OFF: &str = "S3 and Swift are off; to connect, restart the node with --s3-port 9000.";
@@ -85,7 +84,7 @@ impl Command {
             Command::List { tenant } => {
                 let list: wire::Buckets = client.get(&tenant::listing("/buckets", tenant)).await?;
                 let head = ["BUCKET", "TENANT", "POOL", "OBJECTS", "SIZE", "SNAPSHOTS", "URI"];
-                output.show(&list, output::headed_table(head, list.buckets.iter().map(row)))
+                output.show(&list, output::headed_table(head, list.buckets.iter().map(dataset::counted_row)))
             }
             Command::Show { name } => dataset::show(client, output, Kind::Bucket, &name).await,
             Command::Move { name, node, pool } => {
@@ -109,13 +108,4 @@ pub fn introduce(news: String, Dataset { info, uris }: &Dataset) -> Vec<String> 
     let whose =
         if info.tenant == DEFAULT_TENANT { String::new() } else { format!(" --tenant {}", info.tenant) };
     vec![news, way, format!("Make a key for it with: varve key create NAME{whose}")]
-}
-
-fn row(Dataset { info, uris }: &Dataset) -> [String; 7] {
-    let (name, tenant, pool) = (info.name.clone(), info.tenant.clone(), info.pool.clone());
-    if !info.online {
-        return [name, tenant, pool, "-".into(), "-".into(), "-".into(), "offline".into()];
-    }
-    let (size, uri) = (bytes(info.count.bytes.unsigned_abs()), uris.first().cloned().unwrap_or_default());
-    [name, tenant, pool, info.count.items.to_string(), size, info.snapshots.len().to_string(), uri]
 }

@@ -1,4 +1,4 @@
-//! What `varve volume` and `varve bucket` do alike.
+//! What `varve volume`, `varve share` and `varve bucket` do alike.
 
 use super::waiting;
 use crate::client::{Client, segment};
@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::output::{self, Output};
 use varve_admin::wire::{self, Dataset};
 use varve_admin::words::{bytes, date};
-use varve_node::{Flash, Kind};
+use varve_node::{DatasetInfo, Flash, Kind};
 
 pub fn route(kind: Kind, name: &str) -> String {
     format!("/{kind}s/{}", segment(name))
@@ -15,6 +15,7 @@ pub fn route(kind: Kind, name: &str) -> String {
 fn title(kind: Kind) -> &'static str {
     match kind {
         Kind::Volume => "Volume",
+        Kind::Share => "Share",
         Kind::Bucket => "Bucket",
     }
 }
@@ -51,10 +52,12 @@ pub async fn relocate(
 
 pub async fn show(mut client: Client, output: Output, kind: Kind, name: &str) -> Result<()> {
     let dataset: Dataset = client.get(&route(kind, name)).await?;
-    output.show(&dataset, details(&dataset))
+    let mut fields = fields(&dataset.info);
+    fields.extend(dataset.uris.iter().filter(|_| dataset.info.online).map(|uri| ("Connect to", uri.clone())));
+    output.show(&dataset, output::fields(fields))
 }
 
-fn details(Dataset { info, uris }: &Dataset) -> Vec<String> {
+pub fn fields(info: &DatasetInfo) -> Vec<(&'static str, String)> {
     let mut fields = vec![
         (title(info.kind), info.name.clone()),
         ("Pool", info.pool.clone()),
@@ -62,13 +65,14 @@ fn details(Dataset { info, uris }: &Dataset) -> Vec<String> {
     ];
     if !info.online {
         fields.push(("State", "offline; `varve status` says why".to_owned()));
-        return output::fields(fields);
+        return fields;
     }
     let size = |size_bytes| ("Size", format!("{} ({size_bytes} bytes)", bytes(size_bytes)));
     match info.kind {
         Kind::Volume => fields.push(size(info.size_bytes)),
-        Kind::Bucket => {
-            fields.extend([("Objects", info.count.items.to_string()), size(info.count.bytes.unsigned_abs())])
+        Kind::Share | Kind::Bucket => {
+            let items = if info.kind == Kind::Share { "Files" } else { "Objects" };
+            fields.extend([(items, info.count.items.to_string()), size(info.count.bytes.unsigned_abs())])
         }
     }
     let snapshots: Vec<_> = info.snapshots.iter().map(|snapshot| snapshot.name.clone()).collect();
@@ -81,6 +85,15 @@ fn details(Dataset { info, uris }: &Dataset) -> Vec<String> {
     fields.extend((info.flash != Flash::Auto).then(|| ("Uses flash", info.flash.to_string())));
     fields.extend(info.node.clone().map(|node| ("Owned by", node)));
     fields.extend(info.origin.clone().map(|origin| ("Cloned from", origin)));
-    fields.extend(uris.iter().map(|uri| ("Connect to", uri.clone())));
-    output::fields(fields)
+    fields
+}
+
+/// A share's or a bucket's line in a listing.
+pub fn counted_row(Dataset { info, uris }: &Dataset) -> [String; 7] {
+    let (name, tenant, pool) = (info.name.clone(), info.tenant.clone(), info.pool.clone());
+    if !info.online {
+        return [name, tenant, pool, "-".into(), "-".into(), "-".into(), "offline".into()];
+    }
+    let (size, uri) = (bytes(info.count.bytes.unsigned_abs()), uris.first().cloned().unwrap_or_default());
+    [name, tenant, pool, info.count.items.to_string(), size, info.snapshots.len().to_string(), uri]
 }

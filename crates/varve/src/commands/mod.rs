@@ -8,6 +8,7 @@ pub mod node;
 pub mod pool;
 pub mod recover;
 pub mod scrub;
+pub mod share;
 pub mod snapshot;
 mod status;
 pub mod tenant;
@@ -32,6 +33,7 @@ pub async fn run(command: Command, directory: &Directory, output: Output) -> Res
             command.check()?;
             command.run(connect.await?, output).await?
         }
+        Command::Share(command) => command.run(connect.await?, output).await?,
         Command::Bucket(command) => command.run(connect.await?, output).await?,
         Command::Key(command) => command.run(connect.await?, output).await?,
         Command::Tenant(command) => command.run(connect.await?, output).await?,

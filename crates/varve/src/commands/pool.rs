@@ -54,7 +54,7 @@ Examples:
         #[arg(value_parser = args::name)]
         name: String,
     },
-    /// Delete a pool that has no volumes or buckets
+    /// Delete a pool that has no volumes, shares or buckets
     #[command(after_help = "Examples:\n  varve pool delete pairs")]
     Delete {
         #[arg(value_parser = args::name)]

@@ -1,6 +1,6 @@
 //! `varve snapshot` and `varve clone`.
 
-use super::{bucket, volume};
+use super::{bucket, share, volume};
 use crate::args::{self, SnapshotName};
 use crate::client::{Client, segment};
 use crate::error::Result;
@@ -12,13 +12,13 @@ use varve_node::Kind;
 #[derive(clap::Subcommand)]
 #[command(after_help = "Examples:\n  varve snapshot create db@monday\n  varve snapshot rollback db@monday")]
 pub enum Command {
-    /// Keep the contents of a volume or a bucket as they are now, read-only
+    /// Keep the contents of a volume, a share or a bucket as they are now, read-only
     #[command(after_help = "Examples:\n  varve snapshot create db@monday")]
     Create {
         #[arg(value_name = "DATASET@SNAP", value_parser = args::snapshot_name)]
         name: SnapshotName,
     },
-    /// List the snapshots of one volume or bucket, or of all
+    /// List the snapshots of one dataset, or of all
     #[command(after_help = "Examples:\n  varve snapshot list\n  varve snapshot list db")]
     List {
         #[arg(value_parser = args::name)]
@@ -30,12 +30,12 @@ pub enum Command {
         #[arg(value_name = "DATASET@SNAP", value_parser = args::snapshot_name)]
         name: SnapshotName,
     },
-    /// Return a volume or a bucket to a snapshot, dropping what was written since; later snapshots are kept
+    /// Return a dataset to a snapshot, dropping what was written since; later snapshots are kept
     #[command(after_help = "Examples:\n  varve snapshot rollback db@monday")]
     Rollback {
         #[arg(value_name = "DATASET@SNAP", value_parser = args::snapshot_name)]
         name: SnapshotName,
-        /// Go on although a volume's clients are attached; they get errors
+        /// Go on although a volume or a share has clients; they get errors
         #[arg(long)]
         force: bool,
     },
@@ -51,6 +51,12 @@ impl Command {
                 let news = format!("Created snapshot {name}, read-only.");
                 let lines = match snapshot.kind {
                     Kind::Volume => volume::how_to_connect(news, &snapshot.uris),
+                    Kind::Share => {
+                        vec![
+                            news,
+                            format!("Each directory of the share shows it as .snapshot/{}", name.snapshot),
+                        ]
+                    }
                     Kind::Bucket => {
                         vec![news, format!("Make a bucket from it with: varve clone {name} NAME")]
                     }
@@ -73,6 +79,7 @@ impl Command {
                 let (info, snapshot) = (&rolled.info, to.snapshot);
                 let state = match info.kind {
                     Kind::Volume => format!("size of {}", bytes(info.size_bytes)),
+                    Kind::Share => count(info.count.items.unsigned_abs(), "file"),
                     Kind::Bucket => count(info.count.items.unsigned_abs(), "object"),
                 };
                 output.show(
@@ -89,7 +96,7 @@ impl Command {
 pub struct NewClone {
     #[arg(value_name = "DATASET@SNAP", value_parser = args::snapshot_name)]
     origin: SnapshotName,
-    /// The name of the new volume or bucket
+    /// The name of the new dataset
     #[arg(value_parser = args::name)]
     name: String,
 }
@@ -101,6 +108,7 @@ impl NewClone {
         let news = format!("Created {} {} from {}.", clone.info.kind, new.name, self.origin);
         let lines = match clone.info.kind {
             Kind::Volume => volume::introduce(news, &clone),
+            Kind::Share => share::introduce(news, &client.get(&share::route(&new.name)).await?),
             Kind::Bucket => bucket::introduce(news, &clone),
         };
         output.show(&clone, lines)
@@ -117,6 +125,6 @@ fn snapshot_route(name: &SnapshotName) -> String {
 
 fn row(Snapshot { dataset, kind, info, uris }: &Snapshot) -> [String; 4] {
     let uri = uris.first().cloned().unwrap_or_default();
-    let size_bytes = if *kind == Kind::Bucket { info.count.bytes.unsigned_abs() } else { info.size_bytes };
+    let size_bytes = if *kind == Kind::Volume { info.size_bytes } else { info.count.bytes.unsigned_abs() };
     [format!("{dataset}@{}", info.name), bytes(size_bytes), date(info.created_unix), uri]
 }

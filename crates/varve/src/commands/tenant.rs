@@ -27,13 +27,13 @@ pub enum Command {
     /// List tenants
     #[command(after_help = "Examples:\n  varve tenant list")]
     List,
-    /// Show a tenant, with its keys, volumes and buckets
+    /// Show a tenant, with its keys, volumes, shares and buckets
     #[command(after_help = "Examples:\n  varve tenant show acme")]
     Show {
         #[arg(value_parser = args::name)]
         name: String,
     },
-    /// Delete a tenant that has no volumes or buckets, and revoke its keys
+    /// Delete a tenant that has no volumes, shares or buckets, and revoke its keys
     #[command(after_help = "Examples:\n  varve tenant delete acme")]
     Delete {
         #[arg(value_parser = args::name)]
@@ -82,13 +82,14 @@ fn row(tenant: &TenantInfo) -> [String; 3] {
     [tenant.name.clone(), tenant.keys.len().to_string(), tenant.email.clone().unwrap_or("-".to_owned())]
 }
 
-fn details(Tenant { info, volumes, buckets, stored_bytes }: &Tenant) -> Vec<String> {
+fn details(Tenant { info, volumes, shares, buckets, stored_bytes }: &Tenant) -> Vec<String> {
     let mut fields = vec![("Tenant", info.name.clone())];
     fields.extend(info.email.clone().map(|email| ("E-mail", email)));
     fields.extend(info.created_unix.map(|created| ("Created", date(created))));
     fields.extend([
         ("Keys", or_none(&info.keys)),
         ("Volumes", or_none(volumes)),
+        ("Shares", or_none(shares)),
         ("Buckets", or_none(buckets)),
         ("Stored", bytes(*stored_bytes)),
     ]);

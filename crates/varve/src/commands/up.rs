@@ -163,23 +163,25 @@ impl Run<'_> {
 
     async fn serve(self, node: &Node, stop: &mut StopSignals) -> Result<Ending> {
         let Run { lock, cluster, settings, token, volumes, output } = self;
-        let Sockets { admin, nbd, objects, endpoints } =
+        let Sockets { admin, nbd, files, objects, endpoints } =
             Sockets::bind(&settings, node.gateway_memory_bytes()).await?;
         let volume_uris = nbd_uris(&endpoints, settings.nbd_tls);
         let volumes = tokio::select! {
             volumes = ensure_volumes(node, &volumes, &volume_uris) => volumes?,
             () = stop.next() => return Err(stopped_early()),
         };
+        let (dir, encrypts) = (lock.directory().path(), cluster.map(Cluster::encrypts));
         lock.write(&settings)?;
         lock.write(&endpoints)?;
 
+        let (files, shares) = files.serve(node, &settings, dir, encrypts).await?;
         let scrub_every = settings.scrub_every();
         let nbd = nbd.serve_volumes(node.cores());
         let web = objects.map(|port| port.serve(node, &settings));
         let url = endpoints.s3.map(|address| objects::url(address, settings.s3.tls));
         let objects = ObjectGateway { url, region: settings.s3.region.clone() };
         let join_tokens = cluster.map(|_| forming::join_tokens(lock.directory()));
-        let config = varve_admin::Config { token, volume_uris, objects, join_tokens, scrub_every };
+        let config = varve_admin::Config { token, volume_uris, objects, shares, join_tokens, scrub_every };
         let admin = admin.map(|listener| varve_admin::Server::start(listener, node.clone(), config));
         let schedule =
             scrub_every.map(|every| tokio::spawn(varve_admin::scrub_on_schedule(node.clone(), every)));
@@ -201,7 +203,7 @@ impl Run<'_> {
                 web.stop().await;
             }
         };
-        tokio::join!(nbd.stop(), stop_web);
+        tokio::join!(nbd.stop(), files.stop(), stop_web);
         Ok(ending)
     }
 }
@@ -263,6 +265,8 @@ fn announce(
     let places = [
         endpoints.nbd.map(|address| format!("NBD on {address}")),
         endpoints.nbd_socket.as_ref().map(|path| format!("NBD on {}", path.display())),
+        endpoints.nfs.map(|address| format!("NFS on {address}")),
+        endpoints.mount.map(|address| format!("mounts on {address}")),
         endpoints.s3.map(|address| format!("S3 and Swift on {}", objects::url(address, settings.s3.tls))),
         Some(
             endpoints

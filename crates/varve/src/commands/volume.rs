@@ -6,6 +6,7 @@ use crate::args::{self, size::SizeWords};
 use crate::client::Client;
 use crate::error::Result;
 use crate::output::{self, Output};
+use serde::de::DeserializeOwned;
 use varve_admin::wire::{self, Dataset};
 use varve_admin::words::bytes;
 use varve_node::{Flash, Kind};
@@ -115,19 +116,42 @@ Examples:
     Allow {
         #[arg(value_parser = args::name)]
         name: String,
-        /// Addresses, or networks such as 192.0.2.0/24
-        #[arg(value_name = "NETWORK", value_delimiter = ',')]
-        networks: Vec<String>,
-        /// Add to the list instead of replacing it
-        #[arg(long, requires = "networks")]
-        add: bool,
-        /// Take these off the list
-        #[arg(long, requires = "networks", conflicts_with = "add")]
-        remove: bool,
-        /// Let nobody connect, not even through the Unix socket
-        #[arg(long, conflicts_with = "networks")]
-        none: bool,
+        #[command(flatten)]
+        list: AllowList,
     },
+}
+
+#[derive(clap::Args)]
+pub struct AllowList {
+    /// Addresses, or networks such as 192.0.2.0/24
+    #[arg(value_name = "NETWORK", value_delimiter = ',')]
+    networks: Vec<String>,
+    /// Add to the list instead of replacing it
+    #[arg(long, requires = "networks")]
+    add: bool,
+    /// Take these off the list
+    #[arg(long, requires = "networks", conflicts_with = "add")]
+    remove: bool,
+    /// Let nobody connect, not even from this machine
+    #[arg(long, conflicts_with = "networks")]
+    none: bool,
+}
+
+impl AllowList {
+    /// Returns the dataset at `route`.
+    pub async fn send<T: DeserializeOwned>(self, mut client: Client, route: &str) -> Result<T> {
+        let allow: Vec<_> = self.networks.iter().map(|network| network.trim().to_owned()).collect();
+        let list = format!("{route}/allow");
+        if self.add {
+            client.patch(&list, &wire::EditAllow { add: allow, remove: Vec::new() }).await
+        } else if self.remove {
+            client.patch(&list, &wire::EditAllow { add: Vec::new(), remove: allow }).await
+        } else if self.none || !allow.is_empty() {
+            client.put(&list, &wire::Allow { allow }).await
+        } else {
+            client.get(route).await
+        }
+    }
 }
 
 impl Command {
@@ -196,18 +220,8 @@ impl Command {
                     [format!("Volume {name} now has --flash {flash}. Its data follows while it is in use.")],
                 )
             }
-            Command::Allow { name, networks, add, remove, none } => {
-                let allow: Vec<_> = networks.iter().map(|network| network.trim().to_owned()).collect();
-                let list = route(&name) + "/allow";
-                let volume: Dataset = if add {
-                    client.patch(&list, &wire::EditAllow { add: allow, remove: Vec::new() }).await?
-                } else if remove {
-                    client.patch(&list, &wire::EditAllow { add: Vec::new(), remove: allow }).await?
-                } else if none || !allow.is_empty() {
-                    client.put(&list, &wire::Allow { allow }).await?
-                } else {
-                    client.get(&route(&name)).await?
-                };
+            Command::Allow { name, list } => {
+                let volume: Dataset = list.send(client, &route(&name)).await?;
                 output.show(&volume, [format!("Volume {name} allows: {}", or_none(&volume.info.allow))])
             }
         }

@@ -1,13 +1,16 @@
 //! What `varve up` remembers from one start to the next. The node itself remembers its drives.
 
+mod files;
 mod objects;
 mod tls;
 
+pub use files::{MOUNT_PORT, NFS_PORT, SMB_PORT};
 pub use tls::TlsMode;
 
 use crate::args::{self, Optional, or_word, size};
 use crate::directory::Versioned;
 use crate::error::{Error, Result};
+use files::{FileFlags, FileSettings};
 use objects::{ObjectFlags, ObjectSettings};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
@@ -40,6 +43,7 @@ pub struct Settings {
     pub nbd_tls_key: Option<PathBuf>,
     pub nbd_tls_client_ca: Option<PathBuf>,
     pub scrub_every_seconds: Option<NonZeroU64>,
+    pub files: FileSettings,
     pub s3: ObjectSettings,
     pub cluster: ClusterSettings,
 }
@@ -84,6 +88,7 @@ impl Default for Settings {
             nbd_tls_key: None,
             nbd_tls_client_ca: None,
             scrub_every_seconds: NonZeroU64::new(7 * 86_400),
+            files: FileSettings::default(),
             s3: ObjectSettings::default(),
             cluster: ClusterSettings::default(),
         }
@@ -126,7 +131,7 @@ impl Settings {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Settings, remembered for later starts")]
 pub struct PlaceFlags {
-    /// The address that NBD, S3, Swift and the admin API bind to [default: 127.0.0.1]
+    /// The address that all gateways and the admin API bind to [default: 127.0.0.1]
     #[arg(long, value_name = "IP")]
     pub listen: Option<IpAddr>,
     /// The address for traffic between nodes, or `auto` for that of --listen [default: auto]
@@ -227,6 +232,8 @@ pub struct Flags {
     #[arg(long, value_name = "INTERVAL|off", value_parser = or_word("off", args::interval))]
     scrub_every: Option<Optional<Duration>>,
     #[command(flatten)]
+    files: FileFlags,
+    #[command(flatten)]
     s3: ObjectFlags,
 }
 
@@ -252,6 +259,7 @@ impl Flags {
             nbd_tls_key: self.nbd_tls_key.or(old.nbd_tls_key),
             nbd_tls_client_ca: or_old(self.nbd_tls_client_ca, old.nbd_tls_client_ca),
             scrub_every_seconds: scrub_every.and_then(|every| NonZeroU64::new(every.as_secs())),
+            files: self.files.apply(old.files),
             s3: self.s3.apply(old.s3)?,
         })
     }

@@ -3,6 +3,10 @@
 //! A field may be added, but never renamed, removed or given a new meaning. Requests refuse fields
 //! that they do not know, so that a misspelt option is never silently dropped.
 
+mod shares;
+
+pub use shares::*;
+
 use crate::health::Health;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -93,7 +97,7 @@ pub struct SetFlash {
     pub flash: Flash,
 }
 
-/// A volume or a bucket.
+/// A volume, a share or a bucket.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Dataset {
     #[serde(flatten)]
@@ -139,8 +143,9 @@ pub struct Tenants {
 pub struct Tenant {
     #[serde(flatten)]
     pub info: TenantInfo,
-    /// These two are names, in order.
+    /// These three are names, in order.
     pub volumes: Vec<String>,
+    pub shares: Vec<String>,
     pub buckets: Vec<String>,
     pub stored_bytes: u64,
 }
@@ -236,7 +241,7 @@ pub struct Moves {
 /// A dataset on its way to another pool.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Moving {
-    /// Its name, also if it is a bucket.
+    /// Its name, also if it is a share or a bucket.
     pub volume: String,
     pub done_bytes: u64,
     pub total_bytes: u64,

@@ -31,11 +31,13 @@ pub struct Once {
     /// Only a [`crate::Route`] sets this, on a repeat: how many changes it knew the share to have had
     /// before the first sending. If the share has forgotten later ones, it refuses.
     pub since: Option<u64>,
+    /// A route raises this each time that it gives up on a sending.
+    pub attempt: u32,
 }
 
 impl Once {
     pub fn new(key: u128) -> Self {
-        Self { key, since: None }
+        Self { key, since: None, attempt: 0 }
     }
 }
 

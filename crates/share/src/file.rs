@@ -12,7 +12,7 @@ pub const MAX_FILE_BYTES: u64 = 512 << 50;
 pub const MAX_LINKS: u32 = 65_000;
 /// Of one read or write.
 pub const MAX_IO_BYTES: u32 = 1 << 20;
-/// The inode of a share's top directory. Inodes are below 2^40, and never used again.
+/// The inode of a share's top directory. Inodes are below 2^40. Only a rollback has one used again.
 pub const ROOT: u64 = 1;
 /// In every directory, but never listed.
 pub const SNAPSHOTS: &[u8] = b".snapshot";

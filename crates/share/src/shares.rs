@@ -27,6 +27,10 @@ const IDLE: Duration = Duration::from_secs(60);
 /// Anyone can send a handle that is not known, and each such search asks every store.
 const SEARCH_GAP: Duration = Duration::from_millis(100);
 
+/// A request that has been held up for longer gets no new session. Its client may have repeated it
+/// elsewhere so long ago that the owner has forgotten.
+const LONGEST_STALL: Duration = Duration::from_secs(60);
+
 pub type Clock = Arc<dyn Fn() -> Time + Send + Sync>;
 
 pub fn system_clock() -> Clock {
@@ -197,8 +201,12 @@ impl Shares {
         share: ShareId,
         work: impl AsyncFn(&Link) -> Result<Outcome<T>>,
     ) -> Outcome<T> {
+        let began = Instant::now();
         for _ in 0..2 {
             let link = self.link(share).await?;
+            if began.elapsed() > LONGEST_STALL {
+                break;
+            }
             match work(&link).await {
                 Err(error) if self.drops(&link, &error) => {}
                 outcome => return outcome?,

@@ -290,7 +290,7 @@ impl<'a> Place<'a> {
         let is_same = (from.view, from.inode) == (to.view, to.inode);
         end_of(offset, length.min(1))?;
         let length = length.min(most_bytes).min(MAX_FILE_BYTES - offset);
-        self.inode(from).await.map(drop).or_else(|fault| self.earlier((0, 0))?.map(drop).ok_or(fault))?;
+        self.check_file(from)?;
         // Both are asked for at once, so that a wait for the whole share cannot come between.
         let (source, target) = (touched(from_offset, length), touched(offset, length));
         let _blocks = match from.inode == to.inode {
@@ -327,9 +327,11 @@ impl<'a> Place<'a> {
         let mut draft = self.draft(rewrite.transaction, (0, 0)).await?;
         draft.result = length;
         // A source that has been freed meanwhile has left blocks that are about to die.
-        let outcome = match from.view != FileId::PRESENT || draft.open(from.inode).await.is_ok() {
-            true => draft.note_data(rewrite.more_blocks, offset + length).await,
-            false => Err(Fault::Stale),
+        let source =
+            if from.view == FileId::PRESENT { draft.open(from.inode).await.map(drop) } else { Ok(()) };
+        let outcome = match source {
+            Ok(()) => draft.note_data(rewrite.more_blocks, offset + length).await,
+            Err(fault) => Err(fault),
         };
         Ok((draft.finish(outcome).await?, length))
     }

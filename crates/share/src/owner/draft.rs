@@ -8,6 +8,7 @@
 //! - What a change alters in memory it alters after [`Draft::check`], with nothing awaited until it is queued.
 
 use super::place::Place;
+use super::receipts::VOID;
 use crate::fault::{Fault, Outcome};
 use crate::file::{Attr, Changed, Time};
 use crate::rows::{self, Inode, Receipt};
@@ -58,15 +59,16 @@ impl<'a> Place<'a> {
         let not_before =
             if self.is_nfs { self.now.seconds.saturating_sub(NFS_MEMORY_SECONDS) } else { i64::MIN };
         match receipts.find(once, part, not_before) {
-            None if receipts.is_in_doubt(once, self.source) => {
+            None if receipts.is_in_doubt(once, self.source) || receipts.is_overtaken(once) => {
                 Err(error!(Conflict, "the request is too old to be repeated").into())
             }
             found => Ok(found),
         }
     }
 
+    /// The lease is left out: it can lapse between any two lines, and the fence keeps writes safe.
     fn check_decisions(&self) -> Result<()> {
-        self.store.check().and(self.session.check())?;
+        self.store.check_open().and(self.session.check())?;
         (self.live.failures == self.store.failures()).then_some(()).ok_or_else(interrupted)
     }
 
@@ -75,7 +77,7 @@ impl<'a> Place<'a> {
         if !self.live.decided.borrow().pending.is_empty() {
             Box::pin(self.store.settle()).await?;
         }
-        self.check_decisions()
+        self.store.check().and(self.check_decisions())
     }
 
     /// For the answer to a repeat. The file may have been deleted since.
@@ -178,9 +180,18 @@ impl Draft<'_> {
     pub async fn finish<T>(self, outcome: Outcome<T>) -> Outcome<T> {
         match outcome {
             Ok(_) if !self.rows.is_empty() => Box::pin(self.commit()).await?,
+            _ if self.at.once.is_some_and(|once| once.attempt > 0) => Box::pin(self.void()).await?,
             _ => self.abandon().await?,
         }
         outcome
+    }
+
+    /// A repeat has changed nothing. An earlier sending, held up somewhere, must then change nothing either.
+    async fn void(self) -> Result<()> {
+        let (at, attempt) = (self.at, self.at.once.map_or(0, |once| once.attempt));
+        let (transaction, rows, count) = Default::default();
+        Self { transaction, rows, count, part: (VOID, 0), result: attempt.into(), ..self }.commit().await?;
+        at.settle().await
     }
 
     pub async fn abandon(self) -> Result<()> {

@@ -75,6 +75,10 @@ impl<'a> Place<'a> {
         Ok(Self { store, session, live, stated, who, file, now, once, source, is_nfs, is_read_only })
     }
 
+    pub fn check_file(&self, file: FileId) -> Outcome<()> {
+        check_file(&self.stated, file)
+    }
+
     pub fn check_writable(&self) -> Outcome<()> {
         (!self.is_read_only && self.file.view == FileId::PRESENT).then_some(()).ok_or(Fault::ReadOnly)
     }

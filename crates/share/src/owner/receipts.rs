@@ -16,6 +16,9 @@ const KEPT: Duration = Duration::from_secs(600);
 /// After a takeover, a client with this many in a full table is taken to have lost some.
 const MANY: usize = 64;
 
+/// As its offset, marks the receipt of a repeat that changed nothing. Its result is [`Once::attempt`].
+pub const VOID: u64 = u64::MAX;
+
 type Name = (u64, u64, u64);
 
 fn name(receipt: &Receipt) -> Name {
@@ -109,7 +112,7 @@ impl Receipts {
     /// from `offset` must all have been written.
     pub fn find(&self, once: Once, (offset, bytes): (u64, u64), not_before: i64) -> Option<u64> {
         let (high, low) = ((once.key >> 64) as u64, once.key as u64);
-        let parts = self.kept.range((high, low, 0)..=(high, low, u64::MAX));
+        let parts = self.kept.range((high, low, 0)..(high, low, VOID));
         let mut parts =
             parts.filter(|(_, kept)| kept.seconds >= not_before && !broken(Fault::ForgetRequests));
         if bytes == 0 {
@@ -125,6 +128,12 @@ impl Receipts {
     pub fn is_in_doubt(&self, once: Once, source: u64) -> bool {
         once.since
             .is_some_and(|since| self.sources.get(&source).map_or(self.lost, |source| source.lost) > since)
+    }
+
+    /// Whether a later sending of the request has been answered.
+    pub fn is_overtaken(&self, once: Once) -> bool {
+        let void = self.kept.get(&((once.key >> 64) as u64, once.key as u64, VOID));
+        void.is_some_and(|void| void.result > once.attempt.into())
     }
 
     /// Forgets those that have been kept for long enough. It is called every few seconds.
@@ -151,7 +160,7 @@ mod tests {
     }
 
     fn again(source: u64, low: u64, since: u64) -> Once {
-        Once { key: u128::from(source) << 64 | u128::from(low), since: Some(since) }
+        Once { key: u128::from(source) << 64 | u128::from(low), since: Some(since), attempt: 1 }
     }
 
     #[test]
@@ -180,6 +189,15 @@ mod tests {
         let is_done = |offset, bytes| table.find(again(1, 1, 0), (offset, bytes), 0).is_some();
         assert!(is_done(0, 14) && is_done(5, 4) && is_done(21, 7));
         assert!(!is_done(0, 15) && !is_done(14, 7) && !is_done(7, 21));
+    }
+
+    #[test]
+    fn a_refused_repeat_stops_earlier_sendings_and_no_later_ones() {
+        let mut table = Receipts::default();
+        table.add(&mut Receipt { offset: VOID, result: 2, ..receipt(1, 1) });
+        let sendings = [1, 2, 3].map(|attempt| Once { attempt, ..again(1, 1, 0) });
+        assert_eq!(sendings.map(|once| table.is_overtaken(once)), [true, false, false]);
+        assert_eq!(table.find(sendings[2], (0, 0), 0), None);
     }
 
     #[test]

@@ -86,9 +86,13 @@ impl Stated {
 impl Place<'_> {
     async fn top_of(&self, snap: &Snap, by_time: bool) -> Outcome<Option<Attr>> {
         let top = snap.top(self.file, by_time);
+        // After a rollback, a later snapshot may have another directory under the same inode.
+        let born = self.inode(FileId { view: FileId::PRESENT, ..self.file }).await?.born;
         match self.find(top).await {
             Err(Fault::Stale) => Ok(None),
-            found => Ok(found?.filter(Inode::is_directory).map(|inode| inode.attr(top))),
+            found => Ok(found?
+                .filter(|then| then.is_directory() && then.born == born)
+                .map(|inode| inode.attr(top))),
         }
     }
 

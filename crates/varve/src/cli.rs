@@ -1,6 +1,6 @@
 //! The top of the command line. Each command declares its own arguments in `commands`.
 
-use crate::commands::{bucket, drive, key, node, pool, recover, scrub, share, snapshot, tenant, up, volume};
+use crate::commands::{bucket, drive, key, mount, node, pool, recover, scrub, share, snapshot, tenant, up, volume};
 use clap::{Parser, Subcommand};
 use std::path::PathBuf;
 
@@ -45,6 +45,8 @@ pub enum Command {
     /// Manage shares, which are file systems
     #[command(subcommand)]
     Share(share::Command),
+    /// Mount a share on this machine, by FUSE
+    Mount(mount::Mount),
     /// Manage buckets
     #[command(subcommand)]
     Bucket(bucket::Command),

@@ -4,6 +4,7 @@ pub mod bucket;
 mod dataset;
 pub mod drive;
 pub mod key;
+pub mod mount;
 pub mod node;
 pub mod pool;
 pub mod recover;
@@ -28,6 +29,7 @@ pub async fn run(command: Command, directory: &Directory, output: Output) -> Res
     match command {
         Command::Up(up) => up.run(directory, output).await?,
         Command::Recover(recover) => recover.run(directory, output).await?,
+        Command::Mount(mount) => mount.run(directory, output).await?,
         Command::Pool(command) => command.run(connect.await?, output).await?,
         Command::Volume(command) => {
             command.check()?;

@@ -160,7 +160,7 @@ impl Shared {
         tokio::task::spawn_local(async move {
             let store = shared.store.get();
             let mut outcome = shared.ask_grant().await;
-            if let Err(error) = &outcome
+            while let Err(error) = &outcome
                 && shared.outlasts(error).await
                 && shared.store.get() == store
             {
@@ -172,7 +172,10 @@ impl Shared {
                     let (packer, home) = (Packer::new(grant).into(), (shared.client.clone(), store, caller));
                     shared.lots.open.borrow_mut().push_back(Rc::new(Lot { packer, home }));
                 }
-                Err(_) => shared.lots.refused.set(Some(Instant::now())),
+                Err(error) => {
+                    tracing::debug!("large writes go by the journal for a moment: {error}");
+                    shared.lots.refused.set(Some(Instant::now()));
+                }
             }
             shared.lots.asking.set(false);
             shared.lots.answered.notify_waiters();

@@ -149,7 +149,7 @@ impl Shared {
                 outcome => return outcome,
             }
             if let Some(once) = ask.changer().and_then(|caller| caller.once.as_mut()) {
-                once.since = once.since.or(since);
+                (once.since, once.attempt) = (once.since.or(since), once.attempt.saturating_add(1));
             }
             if tries > 0 {
                 sleep((began.elapsed() / 8).clamp(Duration::from_millis(5), LONGEST_PAUSE)).await;

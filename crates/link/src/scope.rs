@@ -36,7 +36,7 @@ async fn read(client: &Client, name: &str) -> Outcome<Option<Rc<Reading>>> {
             Ok(Some(Rc::new(Reading { began, info, keys: settings.keys, joins: settings.joins })))
         }
         Ok(Err(error)) if matches!(error.kind, ErrorKind::NotFound | ErrorKind::Invalid) => Ok(None),
-        Ok(Err(error)) => Err(error.into()),
+        Ok(Err(error)) => Err(error!(Unavailable, "the mount's key cannot be checked: {error}").into()),
         Err(_) => Err(error!(Unavailable, "the share {name} does not answer; see `varve status`").into()),
     }
 }

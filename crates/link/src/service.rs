@@ -104,7 +104,8 @@ impl Service {
                 })
             }
         };
-        let nodes = self.peers.all();
+        let mut nodes = self.peers.all();
+        nodes.sort_by_key(|(node, _)| *node);
         let nodes_sum = crc32c(&encode(&nodes));
         Ok(Survey { home, nodes_sum, nodes: (known_sum != Some(nodes_sum)).then_some(nodes) })
     }

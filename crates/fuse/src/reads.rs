@@ -5,7 +5,7 @@
 
 use crate::Mount;
 use crate::nodes::Node;
-use crate::reply::{Answer, Errno, Reply};
+use crate::reply::{Answer, BLOCK_BYTES, Errno, Reply};
 use crate::request::Transfer;
 use futures_util::FutureExt;
 use futures_util::future::Shared;
@@ -103,7 +103,7 @@ impl Mount {
         let only_reads = flags & (libc::O_ACCMODE | libc::O_DIRECT) == libc::O_RDONLY;
         let is_cached = node.has_pages.get() && !node.has_old_pages();
         if self.options.caches && only_reads && !is_cached && (1..=SMALL_BYTES).contains(&size_bytes) {
-            ahead.pieces.extend(self.fetch(node, 0..SMALL_BYTES));
+            ahead.pieces.extend(self.fetch(node, 0..size_bytes.next_multiple_of(BLOCK_BYTES)));
         }
         ahead
     }

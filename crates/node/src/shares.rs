@@ -164,8 +164,8 @@ impl Node {
 
     /// It must be empty, unused and joined nowhere, unless `force`. Its clones live on.
     pub async fn delete_share(&self, name: &str, with_snapshots: bool, force: bool) -> Result<()> {
-        let (info, settings) = self.share_settings(name).await?;
         if !force {
+            let (info, settings) = self.share_settings(name).await?;
             for (parent, found) in self.survey_shares().await? {
                 let mut joins = found.into_iter().flat_map(|(_, settings)| settings.joins);
                 if let Some(join) = joins.find(|join| join.identity == info.identity) {
@@ -180,17 +180,17 @@ impl Node {
             }
         }
         self.change(Some(Kind::Share), name, Change::Delete { with_snapshots, force }).await?;
-        self.announce_smb_if(settings.smb).await
+        self.announce_smb_if(force && self.smb_revision() > 0).await
     }
 
     pub(crate) async fn roll_share_back(&self, name: &str, snapshot: &str, force: bool) -> Result<()> {
-        let (_, settings) = self.share_settings(name).await?;
         if !force {
+            let (_, settings) = self.share_settings(name).await?;
             check_unused(name, &settings, self.share_holders(name).await?)?;
         }
         self.change(Some(Kind::Share), name, Change::RollBack { snapshot: snapshot.to_owned(), force })
             .await?;
-        self.announce_smb_if(settings.smb).await
+        self.announce_smb_if(force && self.smb_revision() > 0).await
     }
 
     /// Tells the other nodes where mounts reach this one.

@@ -70,7 +70,6 @@ wide links = no
 const SHARE: &str = "\
 vfs objects = shadow_copy2
 shadow:snapdir = .snapshot-times
-shadow:snapdirseverywhere = yes
 shadow:fixinodes = yes
 shadow:sort = desc
 ";

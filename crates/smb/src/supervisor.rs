@@ -279,7 +279,11 @@ fn start_mount(place: &Place, config: &Config, name: &str, export: &SmbExport) -
     place.prepare_mount_point(name)?;
     // The link outlives an upgrade that has replaced the file.
     let mut command = Command::new("/proc/self/exe");
-    command.arg0("varve").args(["mount", name]).arg(place.mount_point(name)).args(["--allow-other"]);
+    command
+        .arg0("varve")
+        .args(["mount", name])
+        .arg(place.mount_point(name))
+        .args(["--allow-other", "--no-cache"]);
     command.env("VARVE_SHARE_KEY", token);
     Process::start(command, place.path(&format!("logs/mount-{name}.log")))
 }

@@ -1,6 +1,8 @@
 //! The top of the command line. Each command declares its own arguments in `commands`.
 
-use crate::commands::{bucket, drive, key, mount, node, pool, recover, scrub, share, snapshot, tenant, up, volume};
+use crate::commands::{
+    bucket, drive, key, mount, node, pool, recover, scrub, share, snapshot, tenant, up, volume,
+};
 use clap::{Parser, Subcommand};
 use std::path::PathBuf;
 

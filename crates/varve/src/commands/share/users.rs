@@ -72,7 +72,13 @@ impl Login {
         let mut text = String::new();
         let read = std::io::stdin().take(MAX_INPUT_BYTES).read_to_string(&mut text);
         read.map_err(|error| Error::invalid(format!("cannot read the password: {error}")))?;
-        Ok(Some(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned()))
+        let password = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
+        if password != password.trim() {
+            return Err(Error::invalid(
+                "the password begins or ends with white space, which nobody sees; remove it",
+            ));
+        }
+        Ok(Some(password.to_owned()))
     }
 }
 

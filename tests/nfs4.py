@@ -13,7 +13,9 @@ Code = enum.IntEnum(
     "RENAME RENEW RESTOREFH SAVEFH SECINFO SETATTR SETCLIENTID SETCLIENTID_CONFIRM VERIFY WRITE "
     "RELEASE_LOCKOWNER BACKCHANNEL_CTL BIND_CONN_TO_SESSION EXCHANGE_ID CREATE_SESSION DESTROY_SESSION "
     "FREE_STATEID GET_DIR_DELEGATION GETDEVICEINFO GETDEVICELIST LAYOUTCOMMIT LAYOUTGET LAYOUTRETURN "
-    "SECINFO_NO_NAME SEQUENCE SET_SSV TEST_STATEID WANT_DELEGATION DESTROY_CLIENTID RECLAIM_COMPLETE",
+    "SECINFO_NO_NAME SEQUENCE SET_SSV TEST_STATEID WANT_DELEGATION DESTROY_CLIENTID RECLAIM_COMPLETE "
+    "ALLOCATE COPY COPY_NOTIFY DEALLOCATE IO_ADVISE LAYOUTERROR LAYOUTSTATS OFFLOAD_CANCEL OFFLOAD_STATUS "
+    "READ_PLUS SEEK WRITE_SAME CLONE GETXATTR SETXATTR LISTXATTRS REMOVEXATTR",
     start=3,
 )
 NAMES = STATUSES | {
@@ -25,6 +27,7 @@ NAMES = STATUSES | {
     10040: "BADCHAR", 10041: "BADNAME", 10044: "OP_ILLEGAL", 10052: "BADSESSION", 10053: "BADSLOT",
     10063: "SEQ_MISORDERED", 10067: "REP_TOO_BIG_TO_CACHE", 10068: "RETRY_UNCACHED_REP",
     10070: "TOO_MANY_OPS", 10071: "OP_NOT_IN_SESSION", 10074: "CLIENTID_BUSY", 10076: "SEQ_FALSE_RETRY",
+    6: "NXIO", 10095: "NOXATTR", 10096: "XATTR2BIG",
 }  # fmt: skip
 
 READ, WRITE, BOTH = 1, 2, 3
@@ -203,6 +206,31 @@ def check_stateids(*stateids):
     return op(Code.TEST_STATEID, args, lambda reply: [NAMES[reply.u32()] for _ in range(reply.u32())])
 
 
+def seek(stateid, offset, hole):
+    return op(Code.SEEK, stateid + u64(offset) + u32(hole), pair(Reader.bool, Reader.u64))
+
+
+def copy(source, target, source_offset, offset, length):
+    """From the saved file to the current one. It gives the count."""
+    args = source + target + u64(source_offset, offset, length) + u32(1, 1, 0)
+    return op(Code.COPY, args, lambda reply: (reply.u32(), reply.u64(), reply.fixed(20))[1])
+
+
+def get_xattr(name):
+    return op(Code.GETXATTR, opaque(name), Reader.opaque)
+
+
+def set_xattr(name, value, mode=0):
+    return op(Code.SETXATTR, u32(mode) + opaque(name) + opaque(value), read_change)
+
+
+def list_xattrs(cookie, most_bytes):
+    def result(reply):
+        return reply.u64(), [reply.opaque() for _ in range(reply.u32())], reply.bool()
+
+    return op(Code.LISTXATTRS, u64(cookie) + u32(most_bytes), result)
+
+
 class Denied(NfsError):
     """`lock` is the offset, length and mode of what is in the way."""
 
@@ -214,13 +242,14 @@ class Denied(NfsError):
 class Nfs4(Rpc):
     """It uses one slot. `name` and `verifier` say which client it is, and in which of its lives."""
 
-    def __init__(self, port, name=None, verifier=1, **options):
+    def __init__(self, port, name=None, verifier=1, minor_version=1, **options):
         super().__init__(port, **options)
+        self.minor_version = minor_version
         self.name, self.verifier = name or f"client {random.SystemRandom().random()}", verifier
 
-    def compound(self, *ops, minor_version=1):
+    def compound(self, *ops):
         """All results, or else it raises `NfsError`."""
-        args = opaque("tag") + u32(minor_version, len(ops)) + b"".join(each.data for each in ops)
+        args = opaque("tag") + u32(self.minor_version, len(ops)) + b"".join(each.data for each in ops)
         reply = self.call(NFS, 4, 1, args)
         status, tag, count, results = NAMES[reply.u32()], reply.opaque(), reply.u32(), []
         assert tag == b"tag"
@@ -228,7 +257,9 @@ class Nfs4(Rpc):
             code, outcome = reply.u32(), NAMES[reply.u32()]
             assert u32(code) == each.data[:4] or outcome == "OP_ILLEGAL"
             if outcome == "DENIED":
-                raise Denied(reply.end((reply.u64(), reply.u64(), reply.u32(), reply.u64(), reply.opaque())[:3]))
+                raise Denied(
+                    reply.end((reply.u64(), reply.u64(), reply.u32(), reply.u64(), reply.opaque())[:3])
+                )
             if outcome == "OK" or code == Code.SETATTR:
                 results.append(each.read(reply))
         if reply.end(status) != "OK":
@@ -248,7 +279,9 @@ class Nfs4(Rpc):
         """Returns the limits that it is given."""
         channel = u32(0, *[2 << 20] * 3, 1000, 1000, 0)
         args = u64(self.client_id) + u32(self.creations, 0) + 2 * channel + u32(0, 0)
-        [(self.session, words)] = self.compound(op(Code.CREATE_SESSION, args, pair(read_stateid, Reader.words)))
+        [(self.session, words)] = self.compound(
+            op(Code.CREATE_SESSION, args, pair(read_stateid, Reader.words))
+        )
         self.creations, self.number = self.creations + 1, 0
         return dict(zip(("request", "reply", "cached", "operations", "slots"), words[3:8], strict=True))
 
@@ -271,7 +304,9 @@ class Nfs4(Rpc):
             self.number, self.flags = number, int.from_bytes(reply.fixed(12)[8:])
 
         number = self.number + step
-        return self.compound(op(Code.SEQUENCE, self.session + u32(number, slot, slot, cache), result), *ops)[1:]
+        return self.compound(op(Code.SEQUENCE, self.session + u32(number, slot, slot, cache), result), *ops)[
+            1:
+        ]
 
     def run(self, *ops, **options):
         """The last result."""

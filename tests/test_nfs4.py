@@ -1,4 +1,4 @@
-"""NFS 4.1, compound by compound."""
+"""NFS 4.1 and 4.2, compound by compound."""
 
 import itertools
 from contextlib import ExitStack
@@ -71,7 +71,7 @@ def test_compounds_out_of_order_or_beyond_the_limits_are_refused(connect):
     nfs = connect()
     for minor_version in (0, 3):
         with fails("MINOR_VERS_MISMATCH"):
-            nfs.compound(v4.PUT_ROOT, minor_version=minor_version)
+            connect(minor_version=minor_version).compound(v4.PUT_ROOT)
     with fails("OP_NOT_IN_SESSION"):
         nfs.compound(v4.PUT_ROOT)
     nfs.exchange_id()
@@ -85,7 +85,7 @@ def test_compounds_out_of_order_or_beyond_the_limits_are_refused(connect):
     for status, ops in {
         "TOO_MANY_OPS": [v4.PUT_ROOT] * 64,
         "NOFILEHANDLE": [GET_HANDLE],
-        "OP_ILLEGAL": [op(99)],
+        "OP_ILLEGAL": [v4.seek(ANONYMOUS, 0, hole=True)],
         "NOTSUPP": [op(Code.OPENATTR, u32(0))],
         "BADXDR": [op(Code.LOOKUP, u32(2**32 - 1))],
         "BADHANDLE": [v4.put(b"junk")],
@@ -105,7 +105,10 @@ def test_compounds_out_of_order_or_beyond_the_limits_are_refused(connect):
 
 def test_a_session_serves_any_connection_of_its_address_and_no_other(nfs, connect):
     nfs.reconnect()
-    assert nfs.compound(op(Code.BIND_CONN_TO_SESSION, nfs.session + u32(1, 0), v4.Reader.words))[0][4:] == [1, 0]
+    assert nfs.compound(op(Code.BIND_CONN_TO_SESSION, nfs.session + u32(1, 0), v4.Reader.words))[0][4:] == [
+        1,
+        0,
+    ]
     stranger = connect(source="127.0.0.2")
     stranger.session, stranger.number = nfs.session, nfs.number
     with fails("BADSESSION"):
@@ -142,7 +145,10 @@ def test_the_pseudo_root_shows_what_the_client_may_use(node, nfs, other):
     root, private = nfs.find(), nfs.find("private")
     shares = nfs.list(root, "fsid", "handle", most_bytes=150)
     assert shares["private"]["handle"] == private
-    assert len({nfs.on(root, v4.get_attrs("fsid"))["fsid"], shares["common"]["fsid"], shares["private"]["fsid"]}) == 3
+    assert (
+        len({nfs.on(root, v4.get_attrs("fsid"))["fsid"], shares["common"]["fsid"], shares["private"]["fsid"]})
+        == 3
+    )
     assert nfs.on(private, v4.PARENT, GET_HANDLE) == root
     assert "common" in other.list(root) and "private" not in other.list(root)
     with fails("ACCES"):
@@ -170,8 +176,18 @@ def test_data_and_attributes_come_back(nfs, top):
     assert is_end and nfs.on(file.handle, v4.read(ANONYMOUS, 0, 5)) == (False, bytes(5))
 
     before = nfs.on(file.handle, v4.get_attrs("change"))["change"]
-    nfs.on(file.handle, v4.set_attrs(file.stateid, size=9, mode=0o640, owner=7, group=8, set_mtime=(1299196800, 5)))
-    expected = {"change": before + 1, "size": 9, "mode": 0o640, "owner": b"7", "group": b"8", "mtime": (1299196800, 5)}
+    nfs.on(
+        file.handle,
+        v4.set_attrs(file.stateid, size=9, mode=0o640, owner=7, group=8, set_mtime=(1299196800, 5)),
+    )
+    expected = {
+        "change": before + 1,
+        "size": 9,
+        "mode": 0o640,
+        "owner": b"7",
+        "group": b"8",
+        "mtime": (1299196800, 5),
+    }
     assert nfs.on(file.handle, v4.get_attrs(*expected)) == expected
     assert nfs.on(top, v4.get_attrs("space_free"))["space_free"] > MIB
     nfs.on(file.handle, op(Code.VERIFY, v4.fattr(size=9)), op(Code.NVERIFY, v4.fattr(size=8)))
@@ -204,6 +220,42 @@ def test_names_are_made_moved_and_listed_in_pages(nfs, top):
         nfs.list(top, most_bytes=20)
 
 
+def test_holes_are_made_found_and_copied(connect, top):
+    nfs, data = connect(minor_version=2).begin(), noise(2, MIB)
+    (handle, stateid), target = nfs.open(top, "file", NEW), nfs.open(top, "copy", NEW)
+    nfs.on(handle, v4.write(stateid, MIB, data), op(Code.DEALLOCATE, stateid + u64(MIB, 8192)))
+    assert nfs.on(handle, v4.seek(stateid, 0, hole=False)) == (False, MIB + 8192)
+    assert nfs.on(handle, v4.seek(stateid, MIB + 8192, hole=True)) == (True, 2 * MIB)
+    assert nfs.on(handle, v4.SAVE, v4.put(target.handle), v4.copy(stateid, target.stateid, MIB, 0, 0)) == MIB
+    assert_same(nfs.on(target.handle, v4.read(ANONYMOUS))[1], bytes(8192) + data[8192:], "the copy")
+    assert nfs.on(handle, op(Code.ALLOCATE, stateid + u64(0, 3 * MIB)), v4.get_attrs("size")) == {
+        "size": 3 * MIB
+    }
+    with fails("NXIO"):
+        nfs.on(handle, v4.seek(stateid, 2 * MIB, hole=False))
+    with fails("BAD_STATEID"):
+        nfs.on(handle, v4.SAVE, v4.put(target.handle), v4.copy(target.stateid, target.stateid, 0, 0, 1))
+
+
+def test_extended_attributes(connect, top):
+    nfs = connect(minor_version=2).begin()
+    nfs.on(top, v4.set_xattr("one", b"1"), v4.set_xattr("two", bytes(65536)))
+    assert nfs.on(top, v4.get_xattr("two")) == bytes(65536)
+    assert [nfs.on(top, v4.list_xattrs(cookie, 24)) for cookie in (0, 1)] == [
+        (1, [b"one"], False),
+        (2, [b"two"], True),
+    ]
+    nfs.on(top, op(Code.REMOVEXATTR, opaque("one"), v4.read_change))
+    for status, operation in {
+        "NOXATTR": v4.get_xattr("one"),
+        "EXIST": v4.set_xattr("two", b"", mode=1),
+        "XATTR2BIG": v4.set_xattr("two", bytes(65537)),
+        "TOOSMALL": v4.list_xattrs(0, 20),
+    }.items():
+        with fails(status):
+            nfs.on(top, operation)
+
+
 def test_each_way_to_create(nfs, top, connect):
     for name, attrs in {"old": {}, "new": {"mode": 0o640}}.items():
         made = nfs.open(top, name, v4.exclusive(1, **attrs))
@@ -213,7 +265,9 @@ def test_each_way_to_create(nfs, top, connect):
                 nfs.open(top, name, how)
     nfs.on(made.handle, v4.write(ANONYMOUS, 0, b"data"))
     for size, left in ((9, 4), (0, 0)):
-        found = nfs.on(top, v4.open_file("new", v4.unchecked(size=size, mode=0o777)), v4.get_attrs("size", "mode"))
+        found = nfs.on(
+            top, v4.open_file("new", v4.unchecked(size=size, mode=0o777)), v4.get_attrs("size", "mode")
+        )
         assert found == {"size": left, "mode": 0o640}
 
     user = connect(uid=7).begin()
@@ -263,7 +317,10 @@ def test_locks_hold_between_owners_and_clients(nfs, other, top):
     handle, opened = nfs.open(top, "file", NEW)
     theirs = other.open(top, "file").stateid
     held = nfs.on(handle, v4.lock(opened, 10, 30))
-    for client, operation in ((other, v4.lock(theirs, 39, 5, READ)), (nfs, v4.lock(opened, 0, 11, owner="second"))):
+    for client, operation in (
+        (other, v4.lock(theirs, 39, 5, READ)),
+        (nfs, v4.lock(opened, 0, 11, owner="second")),
+    ):
         with pytest.raises(Denied) as denied:
             client.on(handle, operation)
         assert denied.value.lock == (10, 30, WRITE)
@@ -356,7 +413,10 @@ def test_clients_reclaim_after_a_kill_and_nobody_waits_for_them(node, connect):
         nfs.on(handle, v4.read(opened))
     opened = nfs.on(handle, v4.open_file(reclaim=True))
     nfs.on(handle, v4.lock(opened, 0, 10, reclaim=True))
-    for never_held in (v4.lock(opened, 10, 11, reclaim=True), v4.lock(opened, 10, 1, owner="else", reclaim=True)):
+    for never_held in (
+        v4.lock(opened, 10, 11, reclaim=True),
+        v4.lock(opened, 10, 1, owner="else", reclaim=True),
+    ):
         with fails("RECLAIM_BAD"):
             nfs.on(handle, never_held)
     kept = nfs.on(unlinked.handle, v4.open_file(reclaim=True))
@@ -374,7 +434,12 @@ def test_clients_reclaim_after_a_kill_and_nobody_waits_for_them(node, connect):
 
 
 def test_a_change_whose_reply_died_with_the_node_is_made_once(node, top, connect):
-    changes = [[v4.mkdir("made")], [v4.open_file("opened", NEW)], [v4.remove("doomed")], [v4.SAVE, v4.rename("a", "b")]]
+    changes = [
+        [v4.mkdir("made")],
+        [v4.open_file("opened", NEW)],
+        [v4.remove("doomed")],
+        [v4.SAVE, v4.rename("a", "b")],
+    ]
     clients = [connect(source=f"127.0.0.{number + 2}").begin() for number in range(len(changes))]
     for name in ("doomed", "a"):
         clients[0].on(top, v4.mkdir(name))
@@ -388,3 +453,22 @@ def test_a_change_whose_reply_died_with_the_node_is_made_once(node, top, connect
         with fails("(EXIST|NOENT)"):
             client.on(top, *change)
     assert set(clients[0].list(top)) == {"made", "opened", "b"}
+
+
+@pytest.mark.soak
+def test_a_client_reclaims_from_another_node(make_cluster):
+    first, second, third = make_cluster().nodes
+    first.run("share", "create", "moved", "--owner", "0:0")
+    first.run("share", "allow", "moved", "0.0.0.0/0")
+    first.run("share", "move", "moved", "--node", first.name)
+    with Nfs4(first.nfs_port, host=first.listen) as nfs, Nfs4(third.nfs_port, host=third.listen) as other:
+        handle, opened = nfs.begin().open(nfs.find("moved"), "file", NEW)
+        nfs.on(handle, v4.lock(opened, 0, 20), v4.write(CURRENT, 0, b"kept"))
+        first.kill()
+        assert obstacle(other.begin(), handle) == (0, 20, WRITE)
+        nfs.address = (second.listen, second.nfs_port)
+        nfs.reconnect()
+        nfs.begin(reclaims=True)
+        held = nfs.on(handle, v4.open_file(reclaim=True), v4.lock(CURRENT, 0, 10, reclaim=True))
+        assert nfs.on(handle, v4.RECLAIM_COMPLETE, v4.read(held)) == (True, b"kept")
+        assert (obstacle(other, handle), obstacle(other, handle, 10)) == ((0, 10, WRITE), None)

@@ -2,8 +2,8 @@
 
 use varve_io::mix;
 use varve_share::{
-    Attr, Changed, Edit, FileId, FileKind, MAX_FILE_BYTES, MAX_IO_BYTES, MAX_LINKS, MAX_NAME_BYTES, ROOT, SetTime,
-    Space, Time,
+    Attr, Changed, Edit, FileId, FileKind, MAX_FILE_BYTES, MAX_IO_BYTES, MAX_LINKS, MAX_NAME_BYTES, ROOT,
+    SetTime, Space, Time,
 };
 
 use super::leases::LEASE;
@@ -57,6 +57,8 @@ const TIME_MODIFY: u32 = 53;
 const TIME_MODIFY_SET: u32 = 54;
 const MOUNTED_ON_FILEID: u32 = 55;
 const SUPPATTR_EXCLCREAT: u32 = 75;
+const CHANGE_ATTR_TYPE: u32 = 79;
+const XATTR_SUPPORT: u32 = 82;
 
 const MAX_MASK_WORDS: usize = 8;
 const MAX_VALUES_BYTES: usize = 64 << 10;
@@ -67,7 +69,8 @@ pub struct Mask(u128);
 
 impl Mask {
     pub const SIZE: Self = Self::of(&[SIZE]);
-    pub const SPACE: Self = Self::of(&[FILES_AVAIL, FILES_FREE, FILES_TOTAL, SPACE_AVAIL, SPACE_FREE, SPACE_TOTAL]);
+    pub const SPACE: Self =
+        Self::of(&[FILES_AVAIL, FILES_FREE, FILES_TOTAL, SPACE_AVAIL, SPACE_FREE, SPACE_TOTAL]);
     /// What a directory's entry says by itself.
     pub const OF_ENTRY: Self = Self::of(&[TYPE, FSID, RDATTR_ERROR, FILEID, MOUNTED_ON_FILEID]);
     const WRITE_ONLY: Self = Self::of(&[TIME_ACCESS_SET, TIME_MODIFY_SET]);
@@ -83,6 +86,13 @@ impl Mask {
             (TIME_CREATE, MOUNTED_ON_FILEID),
         ]) | Self::of(&[ACLSUPPORT, SUPPATTR_EXCLCREAT]).0,
     );
+
+    fn supported(minor_version: u32) -> Self {
+        Self(
+            Self::SUPPORTED.0
+                | if minor_version > 1 { Self::of(&[CHANGE_ATTR_TYPE, XATTR_SUPPORT]).0 } else { 0 },
+        )
+    }
 
     const fn of(attributes: &[u32]) -> Self {
         match attributes {
@@ -108,10 +118,10 @@ impl Mask {
     }
 
     /// The attributes that a client asks to see.
-    pub fn read_wanted(args: &mut Reader) -> Done<Self> {
+    pub fn read_wanted(args: &mut Reader, minor_version: u32) -> Done<Self> {
         let mask = Self::read(args)?;
         Status::INVAL.unless(!mask.meets(Self::WRITE_ONLY))?;
-        Ok(Self(mask.0 & Self::SUPPORTED.0))
+        Ok(Self(mask.0 & Self::supported(minor_version).0))
     }
 
     pub fn write(self, out: &mut Writer) {
@@ -195,20 +205,26 @@ fn read_time(values: &mut Reader) -> Done<SetTime> {
     Ok(SetTime::To(time))
 }
 
+/// What the attributes of a file say about more than that file.
+pub struct System {
+    pub space: Space,
+    pub minor_version: u32,
+}
+
 /// `mask` comes from [`Mask::read_wanted`].
-pub fn write(mask: Mask, file: &Attr, space: &Space, out: &mut Writer) {
+pub fn write(mask: Mask, file: &Attr, system: &System, out: &mut Writer) {
     mask.write(out);
     let length = out.blank();
-    write_values(mask, file, space, out);
+    write_values(mask, file, system, out);
     out.patch(length, out.len_since(length) as u32 - 4);
 }
 
-pub fn write_values(mask: Mask, file: &Attr, space: &Space, out: &mut Writer) {
+pub fn write_values(mask: Mask, file: &Attr, system: &System, out: &mut Writer) {
     for attribute in mask.members() {
         match attribute {
-            SUPPORTED_ATTRS => Mask::SUPPORTED.write(out),
+            SUPPORTED_ATTRS => Mask::supported(system.minor_version).write(out),
             SUPPATTR_EXCLCREAT => Mask::WRITABLE.write(out),
-            _ => _ = write_value(attribute, file, space, out),
+            _ => _ = write_value(attribute, file, &system.space, out),
         }
     }
 }
@@ -218,10 +234,12 @@ fn write_value<'a>(attribute: u32, file: &Attr, space: &Space, out: &'a mut Writ
     match attribute {
         TYPE => out.u32(type_number(file.kind)),
         FH_EXPIRE_TYPE | RDATTR_ERROR | ACLSUPPORT => out.u32(0),
+        // The version only ever rises.
+        CHANGE_ATTR_TYPE => out.u32(0),
         CHANGE => out.u64(file.version),
         SIZE => out.u64(file.size_bytes),
         LINK_SUPPORT | SYMLINK_SUPPORT | UNIQUE_HANDLES | CANSETTIME | CASE_PRESERVING | CHOWN_RESTRICTED
-        | HOMOGENEOUS | NO_TRUNC => out.bool(true),
+        | HOMOGENEOUS | NO_TRUNC | XATTR_SUPPORT => out.bool(true),
         NAMED_ATTR | CASE_INSENSITIVE => out.bool(false),
         FSID => out.u64(file.id.share.0).u64(file.id.view),
         LEASE_TIME => out.u32(LEASE.as_secs() as u32),

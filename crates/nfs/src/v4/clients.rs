@@ -139,7 +139,11 @@ impl Clients {
     }
 
     pub fn session(&self, peer: IpAddr, id: u64) -> Done<Rc<Session>> {
-        self.sessions.get(&id).filter(|session| session.client.peer == peer).cloned().ok_or(Status::BADSESSION)
+        self.sessions
+            .get(&id)
+            .filter(|session| session.client.peer == peer)
+            .cloned()
+            .ok_or(Status::BADSESSION)
     }
 
     pub fn session_count(&self, client: &Client) -> usize {

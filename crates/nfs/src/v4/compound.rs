@@ -11,6 +11,7 @@ use varve_share::{Attr, Caller, FileId, Once};
 
 use super::V4;
 use super::clients::{Client, Reply, Session};
+use super::extras::{ALLOCATE, COPY, DEALLOCATE, REMOVEXATTR, SETXATTR};
 use super::names::{PSEUDO_ROOT, pseudo_root};
 use super::repeats::Intent;
 use super::request::{Operation, Request, Sequence, code};
@@ -29,6 +30,13 @@ const RECORD_MARK_BYTES: usize = 4;
 pub struct Handle {
     pub file: FileId,
     pub stateid: Option<Stateid>,
+}
+
+impl Handle {
+    /// Puts the current stateid in place of the one that stands for it.
+    pub fn resolve(self, stateid: Stateid) -> Done<Stateid> {
+        if stateid == Stateid::CURRENT { self.stateid.ok_or(Status::BAD_STATEID) } else { Ok(stateid) }
+    }
 }
 
 pub struct Compound<'a> {
@@ -79,7 +87,7 @@ impl<'a> Compound<'a> {
     pub async fn run(mut self, out: &mut Writer) {
         let (request, start) = (self.request, out.blank());
         let count = out.opaque(&request.tag).blank();
-        if request.minor_version != 1 {
+        if !request.is_spoken() {
             return out.patch(start, Status::MINOR_VERS_MISMATCH.0);
         }
         let reply_bytes = request.most_reply_bytes();
@@ -134,11 +142,14 @@ impl<'a> Compound<'a> {
             _ => return Err(Status::OP_NOT_IN_SESSION),
         }
         let operation = operation.as_ref().map_err(|status| *status)?;
-        if let CLOSE | CREATE | LINK | LOCK | LOCKU | OPEN | OPEN_DOWNGRADE | REMOVE | RENAME | SETATTR | WRITE = code {
+        if let CLOSE | CREATE | LINK | LOCK | LOCKU | OPEN | OPEN_DOWNGRADE | REMOVE | RENAME | SETATTR
+        | WRITE | ALLOCATE | COPY | DEALLOCATE | SETXATTR | REMOVEXATTR = code
+        {
             self.check_room(CHANGE_RESULT_BYTES, out)?;
         }
         self.intent = self.request.intent.filter(|intent| intent.index == self.index);
-        self.intent_key = self.intent.and_then(|intent| self.server.repeats.borrow_mut().take(self.call, intent));
+        self.intent_key =
+            self.intent.and_then(|intent| self.server.repeats.borrow_mut().take(self.call, intent));
         let done = self.operate(operation, out).await;
         if let (Some(intent), Err(Status::DELAY)) = (self.intent, done) {
             let key = self.intent_key.unwrap_or_else(|| self.key(self.index));
@@ -162,6 +173,7 @@ impl<'a> Compound<'a> {
             DestroySession(id) => self.destroy_session(*id),
             Downgrade { stateid, access, deny } => self.downgrade(*stateid, *access, *deny, out).await,
             ExchangeId { verifier, owner, flags } => self.exchange_id(*verifier, owner, *flags, out),
+            Extra(extra) => self.extra(extra, out).await,
             FreeStateid(stateid) => self.free_stateid(*stateid).await,
             GetAttr(mask) => self.get_attr(*mask, out).await,
             GetHandle => self.file().map(|file| _ = out.opaque(&file.handle())),
@@ -252,12 +264,8 @@ impl<'a> Compound<'a> {
         Ok(*self.attr.insert(attr))
     }
 
-    /// Puts the current stateid in place of the one that stands for it.
     pub fn resolve(&self, stateid: Stateid) -> Done<Stateid> {
-        match stateid {
-            Stateid::CURRENT => self.current.and_then(|handle| handle.stateid).ok_or(Status::BAD_STATEID),
-            _ => Ok(stateid),
-        }
+        self.current.map_or(Ok(stateid), |handle| handle.resolve(stateid))
     }
 
     /// Returns a stateid to the client, and makes it the current one.

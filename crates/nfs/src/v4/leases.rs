@@ -47,7 +47,8 @@ pub struct Tenancy {
 impl Tenancy {
     fn is_due(&self, client: &Client, age: Duration) -> bool {
         let is_unsettled = self.wants_open.get() || self.inherited.borrow().is_some();
-        self.renewed.get().is_none_or(|at| at.elapsed() > age) || (is_unsettled && !client.is_reclaiming.get())
+        self.renewed.get().is_none_or(|at| at.elapsed() > age)
+            || (is_unsettled && !client.is_reclaiming.get())
     }
 
     /// Has it renewed before its next use.
@@ -103,7 +104,8 @@ impl V4 {
         for _ in 0..4 {
             Status::EXPIRED.unless(!client.is_gone.get())?;
             // An earlier turn may have ended it.
-            let is_current = client.tenancies.borrow().get(&share).is_some_and(|now| std::ptr::eq(&**now, tenancy));
+            let is_current =
+                client.tenancies.borrow().get(&share).is_some_and(|now| std::ptr::eq(&**now, tenancy));
             Status::DELAY.unless(is_current)?;
             if !tenancy.is_due(client, age) {
                 return Ok(());
@@ -127,7 +129,10 @@ impl V4 {
         let standing = self.files.renew(&caller, share, renewal).await?;
         let has_lapsed = tenancy.term.get().is_some_and(|term| term != standing.term);
         if has_lapsed {
-            tracing::warn!("the NFS client at {} has lost its lease on a share, and any locks in it", client.peer);
+            tracing::warn!(
+                "the NFS client at {} has lost its lease on a share, and any locks in it",
+                client.peer
+            );
             self.states.borrow_mut().revoke_locks(client, share);
             tenancy.inherited.take();
         } else if tenancy.term.get().is_none() && !standing.is_new {
@@ -176,9 +181,16 @@ impl V4 {
     }
 
     /// It also succeeds if the file or the holder is gone, as the lock has gone with it.
-    pub(super) async fn unlock(&self, client: &Client, file: FileId, owner: u64, range: (u64, u64)) -> Outcome<()> {
+    pub(super) async fn unlock(
+        &self,
+        client: &Client,
+        file: FileId,
+        owner: u64,
+        range: (u64, u64),
+    ) -> Outcome<()> {
         let (mode, (first, last)) = (LockMode::Unlock.into(), range);
-        let lock = Lock { holder: client.holder.0, owner, mode, first, last, is_flock: false, pid: client.mark() };
+        let lock =
+            Lock { holder: client.holder.0, owner, mode, first, last, is_flock: false, pid: client.mark() };
         match self.files.lock(&client.caller(), file, lock, false).await {
             Ok(_) | Err(Fault::Stale | Fault::NoHolder) => Ok(()),
             Err(fault) => Err(fault),

@@ -32,7 +32,8 @@ impl Compound<'_> {
                 None => (lock, states.insert(&client, file, lock.owner, Kind::Lock { open })?, true),
             }
         };
-        let outcome = server.files.lock(&self.changer(), file, lock, span.may_wait && !asked.is_reclaim).await;
+        let outcome =
+            server.files.lock(&self.changer(), file, lock, span.may_wait && !asked.is_reclaim).await;
         let may_hold = outcome.as_ref().map_or_else(Fault::may_pass, Option::is_none);
         if may_hold {
             let noted = server.states.borrow_mut().set_held(number, (span.first, span.last), true);
@@ -91,7 +92,15 @@ impl Compound<'_> {
 }
 
 fn lock_of(client: &Client, owner: u64, Span { mode, first, last, .. }: Span) -> Lock {
-    Lock { holder: client.holder.0, owner, mode: mode.into(), first, last, is_flock: false, pid: client.mark() }
+    Lock {
+        holder: client.holder.0,
+        owner,
+        mode: mode.into(),
+        first,
+        last,
+        is_flock: false,
+        pid: client.mark(),
+    }
 }
 
 fn deny(other: &Lock, out: &mut Writer) -> Done {

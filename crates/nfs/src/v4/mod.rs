@@ -1,4 +1,4 @@
-//! NFS 4.1 (RFC 8881), without delegations, layouts, ACLs or callbacks.
+//! NFS 4.1 (RFC 8881) and 4.2, without delegations, layouts, ACLs or callbacks.
 //!
 //! Clients, sessions and stateids are in one core's memory, and go with it. Locks are in the share,
 //! under a holder that every node derives alike from the client's name. So a restart needs no grace
@@ -8,6 +8,7 @@ mod attrs;
 mod clients;
 mod compound;
 mod data;
+mod extras;
 mod leases;
 mod locks;
 mod names;
@@ -60,7 +61,12 @@ impl V4 {
     }
 
     /// It fails only if the compound's header cannot be read.
-    pub async fn compound(self: &Rc<Self>, call: &Call, args: Reader, out: &mut Writer) -> Result<(), Malformed> {
+    pub async fn compound(
+        self: &Rc<Self>,
+        call: &Call,
+        args: Reader,
+        out: &mut Writer,
+    ) -> Result<(), Malformed> {
         let request = request::Request::read(args)?;
         compound::Compound::new(self, call, &request).run(out).await;
         Ok(())

@@ -4,7 +4,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use varve_share::{Attr, Entry, Fault, FileId, FileKind, New, ROOT, Rename, ShareId, Space, Time};
 
-use super::attrs::{self, Mask};
+use super::attrs::{self, Mask, System};
 use super::compound::Compound;
 use super::status::{Done, Status};
 use crate::rpc::{AUTH_NONE, AUTH_SYS};
@@ -97,7 +97,8 @@ impl Compound<'_> {
     }
 
     pub async fn remove(&mut self, name: &[u8], out: &mut Writer) -> Done {
-        let directory = self.server.files.remove(&self.changer(), self.real_file(Status::ROFS)?, name, None).await?;
+        let directory =
+            self.server.files.remove(&self.changer(), self.real_file(Status::ROFS)?, name, None).await?;
         attrs::write_change(&directory, out);
         self.learn(directory.after);
         Ok(())
@@ -105,7 +106,8 @@ impl Compound<'_> {
 
     pub async fn rename(&mut self, name: &[u8], to_name: &[u8], out: &mut Writer) -> Done {
         let (from, to) = (self.saved_file(Status::ROFS)?, self.real_file(Status::ROFS)?);
-        let renamed = self.server.files.rename(&self.changer(), (from, name), (to, to_name), Rename::Replace).await?;
+        let renamed =
+            self.server.files.rename(&self.changer(), (from, name), (to, to_name), Rename::Replace).await?;
         attrs::write_change(&renamed.from, out);
         attrs::write_change(&renamed.to, out);
         self.learn(renamed.to.after);
@@ -134,8 +136,8 @@ impl Compound<'_> {
                 None if with_attrs => self.stat_entry(directory, &entry).await?,
                 None => Attr { id: entry.id, kind: entry.kind, ..Attr::default() },
             };
-            let (space, before) = (self.space(file.id, mask).await?, out.mark());
-            attrs::write(mask, &file, &space, out.bool(true).u64(entry.cookie).opaque(&entry.name));
+            let (system, before) = (self.system(file.id, mask).await?, out.mark());
+            attrs::write(mask, &file, &system, out.bool(true).u64(entry.cookie).opaque(&entry.name));
             if out.len_since(start) + LISTING_END_BYTES > room {
                 too_small.unless(before != first)?;
                 out.truncate(before);
@@ -166,7 +168,13 @@ impl Compound<'_> {
             let (id, cookie) = (FileId::root(share.id), (share.identity >> 2) + FIRST_COOKIE);
             if cookie > after {
                 match self.server.files.stat(&self.caller, id).await {
-                    Ok(top) => entries.push(Entry { name: share.name.into(), cookie, id, kind: top.kind, attr: Some(top) }),
+                    Ok(top) => entries.push(Entry {
+                        name: share.name.into(),
+                        cookie,
+                        id,
+                        kind: top.kind,
+                        attr: Some(top),
+                    }),
                     Err(Fault::Refused | Fault::Stale) => {}
                     Err(fault) => return Err(fault.into()),
                 }
@@ -176,11 +184,12 @@ impl Compound<'_> {
         Ok(entries)
     }
 
-    /// Only if `mask` asks for it.
-    pub async fn space(&self, file: FileId, mask: Mask) -> Done<Space> {
-        match mask.meets(Mask::SPACE) && file != PSEUDO_ROOT {
-            true => Ok(self.server.files.space(&self.caller, file).await?),
-            false => Ok(Space::default()),
-        }
+    /// It has the space only if `mask` asks for that.
+    pub async fn system(&self, file: FileId, mask: Mask) -> Done<System> {
+        let space = match mask.meets(Mask::SPACE) && file != PSEUDO_ROOT {
+            true => self.server.files.space(&self.caller, file).await?,
+            false => Space::default(),
+        };
+        Ok(System { space, minor_version: self.request.minor_version })
     }
 }

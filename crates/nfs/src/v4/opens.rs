@@ -93,9 +93,10 @@ impl Compound<'_> {
                 Ok(Arrival { directory: Some(created.directory), is_new: created.is_new })
             }
             // What exists may be opened where nothing may be made.
-            Err(fault @ (Fault::Access | Fault::ReadOnly)) if if_exists == IfExists::Keep => {
-                self.arrive(name).await.map_err(|status| if status == Status::NOENT { fault.into() } else { status })
-            }
+            Err(fault @ (Fault::Access | Fault::ReadOnly)) if if_exists == IfExists::Keep => self
+                .arrive(name)
+                .await
+                .map_err(|status| if status == Status::NOENT { fault.into() } else { status }),
             Err(fault) => Err(self.directory_status(fault).await),
         }
     }
@@ -110,7 +111,8 @@ impl Compound<'_> {
         if access & WRITE != 0 && rights & may::WRITE == 0 {
             // An edit whose condition cannot hold changes nothing, and tells the two causes apart.
             let never = Edit { if_changed_at: Some(Time { seconds: i64::MIN, nanos: 0 }), ..Edit::default() };
-            let is_read_only = self.server.files.edit(&self.caller, file.id, never).await == Err(Fault::ReadOnly);
+            let is_read_only =
+                self.server.files.edit(&self.caller, file.id, never).await == Err(Fault::ReadOnly);
             return Err(if is_read_only { Status::ROFS } else { Status::ACCESS });
         }
         // To run a program, a client has to read it.
@@ -119,13 +121,25 @@ impl Compound<'_> {
     }
 
     /// Records the open of the current file, or widens the one that its owner has.
-    async fn hold(&mut self, client: &Rc<Client>, tenancy: &Tenancy, asked: &Open, truncates: bool) -> Done<Stateid> {
+    async fn hold(
+        &mut self,
+        client: &Rc<Client>,
+        tenancy: &Tenancy,
+        asked: &Open,
+        truncates: bool,
+    ) -> Done<Stateid> {
         let (server, file) = (self.server, self.file()?);
         let (number, before, is_first) = {
             let mut states = server.states.borrow_mut();
-            let own = states.on(file).find(|state| state.is_of(client) && state.is_open() && state.owner == asked.owner);
+            let own = states
+                .on(file)
+                .find(|state| state.is_of(client) && state.is_open() && state.owner == asked.owner);
             let (own, before) = own.map(|state| (state.number, state.kind)).unzip();
-            let denied = if matches!(asked.claim, Claim::Previous) { Status::RECLAIM_CONFLICT } else { Status::SHARE_DENIED };
+            let denied = if matches!(asked.claim, Claim::Previous) {
+                Status::RECLAIM_CONFLICT
+            } else {
+                Status::SHARE_DENIED
+            };
             denied.unless(!states.is_denied(file, own, asked.access, asked.deny))?;
             let is_first = !states.has_open(client, file);
             match (own, before) {
@@ -179,7 +193,10 @@ impl Compound<'_> {
                 states.valid(&client, stateid)?;
             }
             let locks = states.on(file).filter(|state| state.kind == Kind::Lock { open: open.number });
-            (open.number, locks.filter(|state| !state.held.is_empty()).map(|state| state.owner).collect::<Vec<_>>())
+            (
+                open.number,
+                locks.filter(|state| !state.held.is_empty()).map(|state| state.owner).collect::<Vec<_>>(),
+            )
         };
         for owner in owners {
             self.server.unlock(&client, file, owner, (0, u64::MAX)).await?;
@@ -194,7 +211,9 @@ impl Compound<'_> {
         let _turn = self.server.turns.of_file(client.holder, file).await;
         let mut states = self.server.states.borrow_mut();
         let open = states.valid_for(&client, stateid, file)?;
-        let (number, Kind::Open { access, deny }) = (open.number, open.kind) else { return Err(Status::BAD_STATEID) };
+        let (number, Kind::Open { access, deny }) = (open.number, open.kind) else {
+            return Err(Status::BAD_STATEID);
+        };
         Status::INVAL.unless(wanted != 0 && wanted & !access == 0 && denied & !deny == 0)?;
         states.set_modes(number, wanted, denied)?;
         self.give(states.advance(number)?, out);

@@ -20,7 +20,8 @@ impl Ranges {
     pub fn add(&mut self, first: u64, last: u64) {
         let start = self.0.partition_point(|run| run.1.saturating_add(1) < first);
         let end = self.0.partition_point(|run| run.0 <= last.saturating_add(1));
-        let joined = self.0[start..end].iter().fold((first, last), |all, run| (all.0.min(run.0), all.1.max(run.1)));
+        let joined =
+            self.0[start..end].iter().fold((first, last), |all, run| (all.0.min(run.0), all.1.max(run.1)));
         self.0.splice(start..end, [joined]);
     }
 

@@ -46,7 +46,13 @@ impl Repeats {
         if self.0.len() == MAX_DOUBTS {
             self.0.pop_front();
         }
-        self.0.push_back(Doubt { peer: call.peer, uid: call.credentials.uid, intent, key, since: Instant::now() });
+        self.0.push_back(Doubt {
+            peer: call.peer,
+            uid: call.credentials.uid,
+            intent,
+            key,
+            since: Instant::now(),
+        });
     }
 
     /// The key of the earlier sending, if this is a repeat.

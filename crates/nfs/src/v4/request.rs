@@ -7,6 +7,7 @@ use bytes::Bytes;
 use varve_share::{FileId, FileKind, IfExists, LockMode, MAX_NAME_BYTES, MAX_TARGET_BYTES, New};
 
 use super::attrs::{self, Mask, Settings};
+use super::extras::{self, Extra};
 use super::repeats::Intent;
 use super::states::{BOTH, Stateid};
 use super::status::{Done, Status};
@@ -98,6 +99,7 @@ pub enum Operation {
     DestroySession(u64),
     Downgrade { stateid: Stateid, access: u32, deny: u32 },
     ExchangeId { verifier: u64, owner: Bytes, flags: u32 },
+    Extra(Extra),
     FreeStateid(Stateid),
     GetAttr(Mask),
     GetHandle,
@@ -187,15 +189,17 @@ impl Request {
     pub fn read(mut args: Reader) -> Parsed<Self> {
         let bytes = args.position() + args.rest().len();
         let (tag, minor_version, count) = (args.opaque(MAX_OPAQUE_BYTES)?, args.u32()?, args.u32()? as usize);
-        let mut request = Self { tag, minor_version, bytes, count, operations: Vec::new(), digest: 0, intent: None };
+        let mut request =
+            Self { tag, minor_version, bytes, count, operations: Vec::new(), digest: 0, intent: None };
         let (mut after_first, mut directory) = (args.position(), None);
-        for index in 0..if minor_version == 1 { count.min(MAX_OPERATIONS) } else { 0 } {
+        for index in 0..if request.is_spoken() { count.min(MAX_OPERATIONS) } else { 0 } {
             let (start, code) = (args.position(), args.u32()?);
-            let operation = Operation::read(code, &mut args);
+            let operation = Operation::read(code, minor_version, &mut args);
             match &operation {
                 _ if index == 0 => {
                     let rest = args.rest();
-                    request.digest = varve_io::crc32c(&rest[..rest.len().min(DIGESTED_BYTES)]) ^ rest.len() as u32;
+                    request.digest =
+                        varve_io::crc32c(&rest[..rest.len().min(DIGESTED_BYTES)]) ^ rest.len() as u32;
                     after_first = args.position();
                 }
                 Ok(Operation::PutHandle(file)) => directory = Some(*file),
@@ -216,9 +220,16 @@ impl Request {
         Ok(request)
     }
 
+    pub fn is_spoken(&self) -> bool {
+        matches!(self.minor_version, 1 | 2)
+    }
+
     pub fn most_reply_bytes(&self) -> usize {
         let results = self.operations.iter().map(|(_, operation)| match operation {
-            Ok(Operation::Read { count: bytes, .. } | Operation::ReadDirectory { most_bytes: bytes, .. }) => *bytes as usize,
+            Ok(Operation::Read { count: bytes, .. } | Operation::ReadDirectory { most_bytes: bytes, .. }) => {
+                *bytes as usize
+            }
+            Ok(Operation::Extra(extra)) => extra.most_result_bytes(),
             Ok(Operation::ReadLink) => MAX_TARGET_BYTES,
             Ok(Operation::TestStateids(stateids)) => 4 * stateids.len(),
             _ => 0,
@@ -243,13 +254,13 @@ impl Operation {
         }
     }
 
-    fn read(code: u32, args: &mut Reader) -> Done<Self> {
+    fn read(code: u32, minor_version: u32, args: &mut Reader) -> Done<Self> {
         Ok(match code {
             code::ACCESS => Self::Access(args.u32()?),
             code::CLOSE => Self::Close(Stateid::read(skip(args, 1)?)?),
             code::COMMIT => Self::Commit { offset: args.u64()?, count: args.u32()? },
             code::CREATE => read_create(args)?,
-            code::GETATTR => Self::GetAttr(Mask::read_wanted(args)?),
+            code::GETATTR => Self::GetAttr(Mask::read_wanted(args, minor_version)?),
             code::GETFH => Self::GetHandle,
             code::LINK => Self::Link(read_name(args)?),
             code::LOCK => Self::Lock(read_lock(args)?),
@@ -273,11 +284,13 @@ impl Operation {
                 Self::PutHandle(FileId::from_handle(args.slice(MAX_HANDLE_BYTES)?).ok_or(Status::BADHANDLE)?)
             }
             code::PUTPUBFH | code::PUTROOTFH => Self::PutHandle(super::names::PSEUDO_ROOT),
-            code::READ => Self::Read { stateid: Stateid::read(args)?, offset: args.u64()?, count: args.u32()? },
+            code::READ => {
+                Self::Read { stateid: Stateid::read(args)?, offset: args.u64()?, count: args.u32()? }
+            }
             code::READDIR => Self::ReadDirectory {
                 cookie: args.u64()?,
                 most_bytes: skip(args, 3)?.u32()?,
-                mask: Mask::read_wanted(args)?,
+                mask: Mask::read_wanted(args, minor_version)?,
             },
             code::READLINK => Self::ReadLink,
             code::REMOVE => Self::Remove(read_name(args)?),
@@ -319,6 +332,9 @@ impl Operation {
             }
             code::DESTROY_CLIENTID => Self::DestroyClient(args.u64()?),
             code::RECLAIM_COMPLETE => Self::ReclaimComplete { is_for_one: args.bool()? },
+            extras::ALLOCATE..=extras::REMOVEXATTR if minor_version > 1 => {
+                Self::Extra(Extra::read(code, args)?)
+            }
             _ if (code::ACCESS..code::RECLAIM_COMPLETE).contains(&code) => return Err(Status::NOTSUPP),
             _ => return Err(Status::OP_ILLEGAL),
         })

@@ -30,7 +30,8 @@ impl Compound<'_> {
         Status::INVAL.unless(flags & !EXCHANGE_FLAGS == 0)?;
         let owner = once::hash(&[self.call.peer.to_canonical().to_string().as_bytes(), name]);
         let known = self.server.clients.borrow().owned_by(owner, true);
-        let is_same_principal = known.as_ref().is_some_and(|known| known.principal == self.call.credentials.uid);
+        let is_same_principal =
+            known.as_ref().is_some_and(|known| known.principal == self.call.credentials.uid);
         let client = match known {
             Some(known) if is_same_principal && known.verifier == verifier => known,
             None if flags & UPDATE != 0 => return Err(Status::NOENT),
@@ -74,7 +75,8 @@ impl Compound<'_> {
     pub fn create_session(&self, asked: &CreateSession, out: &mut Writer) -> Done {
         let clients = &self.server.clients;
         let client = clients.borrow().get(self.call.peer, asked.client)?;
-        Status::CLID_INUSE.unless(client.is_confirmed.get() || client.principal == self.call.credentials.uid)?;
+        Status::CLID_INUSE
+            .unless(client.is_confirmed.get() || client.principal == self.call.credentials.uid)?;
         match &*client.creation.borrow() {
             (last, Some(answer)) if *last == asked.number => {
                 out.fixed(answer);

@@ -48,9 +48,14 @@ impl Stateid {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    Open { access: u32, deny: u32 },
+    Open {
+        access: u32,
+        deny: u32,
+    },
     /// With the number of the open that it came from.
-    Lock { open: u64 },
+    Lock {
+        open: u64,
+    },
 }
 
 pub struct State {
@@ -102,7 +107,8 @@ impl States {
         self.check_room(client)?;
         self.last_number += 1;
         let (number, held) = (self.last_number, Ranges::default());
-        let state = State { number, client: client.clone(), file, owner, kind, held, version: 0, revoked: None };
+        let state =
+            State { number, client: client.clone(), file, owner, kind, held, version: 0, revoked: None };
         self.by_number.insert(number, state);
         self.by_file.entry(file).or_default().push(number);
         self.items += 1;
@@ -130,7 +136,8 @@ impl States {
     }
 
     pub fn remove_all(&mut self, goes: impl Fn(&State) -> bool) {
-        let numbers: Vec<_> = self.by_number.values().filter(|state| goes(state)).map(|state| state.number).collect();
+        let numbers: Vec<_> =
+            self.by_number.values().filter(|state| goes(state)).map(|state| state.number).collect();
         numbers.into_iter().for_each(|number| self.remove(number));
     }
 
@@ -152,7 +159,11 @@ impl States {
     pub fn set_held(&mut self, number: u64, (first, last): (u64, u64), is_held: bool) -> Done {
         let state = self.live(number)?;
         let before = state.held.runs().len();
-        if is_held { state.held.add(first, last) } else { state.held.remove(first, last) }
+        if is_held {
+            state.held.add(first, last)
+        } else {
+            state.held.remove(first, last)
+        }
         let after = state.held.runs().len();
         state.client.items.update(|items| items + after - before);
         self.items = self.items + after - before;
@@ -161,7 +172,10 @@ impl States {
 
     /// Also if it is revoked.
     pub fn named(&self, client: &Client, stateid: Stateid) -> Done<&State> {
-        let state = self.by_number.get(&stateid.number).filter(|state| stateid.boot == self.boot && state.is_of(client));
+        let state = self
+            .by_number
+            .get(&stateid.number)
+            .filter(|state| stateid.boot == self.boot && state.is_of(client));
         state.ok_or(Status::BAD_STATEID)
     }
 
@@ -177,7 +191,8 @@ impl States {
     }
 
     pub fn valid_for(&self, client: &Client, stateid: Stateid, file: FileId) -> Done<&State> {
-        self.valid(client, stateid).and_then(|state| Status::BAD_STATEID.unless(state.file == file).map(|()| state))
+        self.valid(client, stateid)
+            .and_then(|state| Status::BAD_STATEID.unless(state.file == file).map(|()| state))
     }
 
     /// What the state's open allows.
@@ -216,7 +231,8 @@ impl States {
     }
 
     pub fn open_inodes(&self, client: &Client, share: ShareId) -> Vec<u64> {
-        let files = self.files_in(share).filter(|&file| file.view == FileId::PRESENT && self.has_open(client, file));
+        let files =
+            self.files_in(share).filter(|&file| file.view == FileId::PRESENT && self.has_open(client, file));
         files.map(|file| file.inode).collect()
     }
 

@@ -12,6 +12,7 @@ pub struct Status(pub u32);
 impl Status {
     pub const PERM: Self = Self(1);
     pub const NOENT: Self = Self(2);
+    pub const NXIO: Self = Self(6);
     pub const ACCESS: Self = Self(13);
     pub const ISDIR: Self = Self(21);
     pub const INVAL: Self = Self(22);
@@ -66,6 +67,8 @@ impl Status {
     pub const ENCR_ALG_UNSUPP: Self = Self(10079);
     pub const NOT_ONLY_OP: Self = Self(10081);
     pub const WRONG_TYPE: Self = Self(10083);
+    pub const NOXATTR: Self = Self(10095);
+    pub const XATTR2BIG: Self = Self(10096);
 
     pub fn unless(self, is_well: bool) -> Done {
         if is_well { Ok(()) } else { Err(self) }
@@ -83,6 +86,7 @@ impl From<Fault> for Status {
         match fault {
             Fault::NoHolder => Self::DELAY,
             Fault::TooManyLocks => Self::NOSPC,
+            Fault::NoAttribute => Self::NOXATTR,
             Fault::NotSame => Self::NOT_SAME,
             _ if fault.may_pass() => Self::DELAY,
             // Version 4 has kept the other numbers of version 3.

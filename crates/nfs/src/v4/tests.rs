@@ -18,6 +18,7 @@ use varve_share::{
 };
 
 use super::V4;
+use super::extras::{COPY, DEALLOCATE, LISTXATTRS, SEEK, SETXATTR};
 use super::leases::LEASE;
 use super::ranges::Ranges;
 use super::request::code::*;
@@ -71,6 +72,11 @@ const SAMPLES: &[&[u32]] = &[
     &[FREE_STATEID, 0, 1, 0, 2],
     &[TEST_STATEID, 1, 0, 1, 0, 1],
     &[RECLAIM_COMPLETE, 0],
+    &[DEALLOCATE, 0, 0, 0, 0, 0, 0, 0, 9],
+    &[COPY, 0, 0, 0, 0, 0, 1, 0, 1, 0, 0, 0, 0, 0, 0, 1, 1, 0],
+    &[SEEK, 0, 0, 0, 0, 0, 0, 1],
+    &[SETXATTR, 0, NAME[0], NAME[1], 0],
+    &[LISTXATTRS, 0, 0, 24],
 ];
 
 #[derive(Default)]
@@ -106,8 +112,14 @@ impl Agreeable {
             Call::Stat | Call::Open(_) => Answer::Attr(attr),
             Call::Access => Answer::Access(attr, 7),
             Call::List { .. } => {
-                let entry = Entry { name: vec![b'a'; 99], cookie: 3, id: FILE, kind: FileKind::File, attr: None };
-                Answer::Listing(Box::new(Listing { directory: attr, parent: file, entries: vec![entry; 4], is_end: true }))
+                let entry =
+                    Entry { name: vec![b'a'; 99], cookie: 3, id: FILE, kind: FileKind::File, attr: None };
+                Answer::Listing(Box::new(Listing {
+                    directory: attr,
+                    parent: file,
+                    entries: vec![entry; 4],
+                    is_end: true,
+                }))
             }
             Call::ReadLink => Answer::Bytes(vec![b'a'; 900]),
             Call::Space => Answer::Space(Space::default()),
@@ -115,14 +127,19 @@ impl Agreeable {
             Call::Close(_) => Answer::Done,
             Call::Renew(renewal) => {
                 let is_new = self.renewals.replace(self.renewals.get() + 1) == 0;
-                Answer::Standing(Standing { term: self.term.get(), is_new, wants_open: is_new && renewal.open.is_none() })
+                Answer::Standing(Standing {
+                    term: self.term.get(),
+                    is_new,
+                    wants_open: is_new && renewal.open.is_none(),
+                })
             }
             Call::Leave(_) => {
                 self.has_left.set(true);
                 Answer::Done
             }
             Call::Lock { lock, .. } => {
-                self.locks.replace((lock.mode() != LockMode::Unlock).then_some((file, lock)).into_iter().collect());
+                self.locks
+                    .replace((lock.mode() != LockMode::Unlock).then_some((file, lock)).into_iter().collect());
                 Answer::Conflict(None)
             }
             Call::Locks(_) => Answer::Locks(self.locks.borrow().clone()),
@@ -149,12 +166,24 @@ impl Route for Agreeable {
         Box::pin(self.answer(caller, file, call))
     }
 
-    fn read<'a>(&'a self, _: &'a Caller, file: FileId, _: u64, length: u32) -> LocalFuture<'a, Outcome<Data>> {
+    fn read<'a>(
+        &'a self,
+        _: &'a Caller,
+        file: FileId,
+        _: u64,
+        length: u32,
+    ) -> LocalFuture<'a, Outcome<Data>> {
         let bytes = [Bytes::from(vec![0; length as usize])].into();
         Box::pin(async move { Ok(Data { file: self.attr(file).await?, bytes }) })
     }
 
-    fn write<'a>(&'a self, _: &'a Caller, file: FileId, _: u64, _: Bytes) -> LocalFuture<'a, Outcome<Changed>> {
+    fn write<'a>(
+        &'a self,
+        _: &'a Caller,
+        file: FileId,
+        _: u64,
+        _: Bytes,
+    ) -> LocalFuture<'a, Outcome<Changed>> {
         Box::pin(async move { Ok(Changed { before: None, after: self.attr(file).await? }) })
     }
 }
@@ -176,7 +205,8 @@ impl Rig {
             let mut rig = Self { share, server, session: [0; 4], numbers: Default::default() };
             let client = rig.send(&[&[EXCHANGE_ID, 0, 0, 0, 0, 0, 0]]).await;
             let channel = [0, 1000, REPLY_BYTES, 500, 16, 2, 0];
-            let create = [&[CREATE_SESSION, client[5], client[6], 1, 0][..], &channel, &channel, &[0, 0]].concat();
+            let create =
+                [&[CREATE_SESSION, client[5], client[6], 1, 0][..], &channel, &channel, &[0, 0]].concat();
             let session = rig.send(&[&create]).await;
             rig.session.copy_from_slice(&session[5..9]);
             assert_eq!(rig.status(&[&[RECLAIM_COMPLETE, 0]]).await, 0);
@@ -187,11 +217,13 @@ impl Rig {
     /// The reply, from its status on. It is empty if the call was garbage.
     async fn send(&self, operations: &[&[u32]]) -> Vec<u32> {
         let mut record = rpc::ask(1, 100_003, 4, 1);
-        for word in [&[0, 1, operations.len() as u32], &operations.concat()[..]].concat() {
+        for word in [&[0, 2, operations.len() as u32], &operations.concat()[..]].concat() {
             record.u32(word);
         }
         let mut args = Reader::new(record.copy_since(Mark::default()).split_off(4).into());
-        let Ok(Header::Call(call)) = rpc::read_header(&mut args, Ipv4Addr::LOCALHOST.into(), 1) else { panic!() };
+        let Ok(Header::Call(call)) = rpc::read_header(&mut args, Ipv4Addr::LOCALHOST.into()) else {
+            panic!()
+        };
         let mut out = Writer::default();
         _ = self.server.compound(&call, args, &mut out).await;
         out.copy_since(Mark::default()).as_chunks().0.iter().map(|word| u32::from_be_bytes(*word)).collect()
@@ -277,7 +309,9 @@ fn a_live_client_is_renewed_and_a_silent_one_loses_its_locks() {
         for _ in 0..5 {
             let before = rig.share.renewals.get();
             sleep(LEASE).await;
-            assert!(rig.flags().await == 0 && rig.share.renewals.get() >= before + 3 && !rig.share.has_left.get());
+            assert!(
+                rig.flags().await == 0 && rig.share.renewals.get() >= before + 3 && !rig.share.has_left.get()
+            );
         }
         sleep(LEASE + Duration::from_secs(7)).await;
         assert!(rig.share.has_left.get());
@@ -303,7 +337,10 @@ fn a_lost_term_is_reported_until_the_client_has_freed_its_stateids() {
         sleep(LEASE / 2).await;
         assert_eq!((rig.flags().await, rig.status(&[PUT_FILE, WRITE_FILE]).await), (0x10, Status::EXPIRED.0));
         assert_eq!(rig.status(&[&[FREE_STATEID, 0, 1, 0, 1]]).await, 0);
-        assert_eq!((rig.flags().await, rig.status(&[PUT_FILE, WRITE_FILE]).await), (0, Status::BAD_STATEID.0));
+        assert_eq!(
+            (rig.flags().await, rig.status(&[PUT_FILE, WRITE_FILE]).await),
+            (0, Status::BAD_STATEID.0)
+        );
     });
 }
 

@@ -169,7 +169,7 @@ def test_rename_can_refuse_to_replace_and_can_exchange(here, there):
     assert (there / "a").is_dir() and (there / "b").read_text() == "a"
 
 
-@pytest.mark.parametrize("count", [600, pytest.param(10_000, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("count", [300, pytest.param(10_000, marks=pytest.mark.soak)])
 def test_unlinking_while_listing_skips_nothing(here, count):
     for number in range(count):
         os.mknod(here / f"file-{number}")
@@ -437,6 +437,7 @@ def test_a_file_that_keeps_changing_can_be_opened(here, there):
 
 
 def test_appends_take_turns_by_opening_or_by_locking(here, there):
+    expected = b"012345abcdef"
     for turn in range(6):
         with open([here, there][turn % 2] / "f", "a") as file:
             file.write(str(turn))
@@ -444,11 +445,12 @@ def test_appends_take_turns_by_opening_or_by_locking(here, there):
         opened(here / "f", os.O_RDWR | os.O_APPEND) as one,
         opened(there / "f", os.O_WRONLY | os.O_APPEND) as two,
     ):
-        for file, letter in zip([one, two] * 3, "abcdef", strict=True):
+        for at, file in enumerate([one, two] * 3, start=6):
             fcntl.flock(file, fcntl.LOCK_EX)
-            os.write(file, letter.encode())
+            os.write(file, expected[at : at + 1])
+            assert file == two or os.pread(file, at, 0) == expected[:at]
             fcntl.flock(file, fcntl.LOCK_UN)
-    assert (here / "f").read_text() == (there / "f").read_text() == "012345abcdef"
+    assert (here / "f").read_bytes() == (there / "f").read_bytes() == expected
 
 
 def test_byte_range_locks_hold_across_mounts(here, there):

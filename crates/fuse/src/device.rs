@@ -24,6 +24,7 @@ const MOST_SPARES: usize = 16;
 /// Of one `writev`.
 const MOST_SLICES: usize = 1000;
 const NOTIFY_INVAL_INODE: i32 = 2;
+const NOTIFY_STORE: i32 = 4;
 const HELPER: &str = "fusermount3";
 
 type Spares = Arc<Mutex<Vec<Vec<u8>>>>;
@@ -97,13 +98,22 @@ impl Device {
         send(self.file.get_ref(), 0, NOTIFY_INVAL_INODE, &Reply::default().u64s(&[node, u64::MAX, 0]));
     }
 
-    /// Drops the attributes too. A length of zero reaches to the end. It takes another thread,
-    /// because the kernel waits for pages that are being read, and writes back those that are dirty.
+    /// Drops the attributes too. A length of zero reaches to the end.
     pub async fn drop_pages(&self, node: u64, offset: u64, length: u64) {
+        self.notify(NOTIFY_INVAL_INODE, Reply::default().u64s(&[node, offset, length])).await
+    }
+
+    /// Puts bytes in the page cache, and raises the kernel's size of the file to their end.
+    pub async fn store(&self, node: u64, offset: u64, bytes: &[u8]) {
+        let message = Reply::default().u64s(&[node, offset]).u32s(&[bytes.len() as u32, 0]).bytes(bytes);
+        self.notify(NOTIFY_STORE, message).await
+    }
+
+    /// It takes another thread, because the kernel waits for pages that are being read, and writes
+    /// back those that are dirty.
+    async fn notify(&self, code: i32, message: Reply) {
         let file = self.file.get_ref().clone();
-        let notify =
-            move || send(&file, 0, NOTIFY_INVAL_INODE, &Reply::default().u64s(&[node, offset, length]));
-        tokio::task::spawn_blocking(notify).await.expect("it does not panic");
+        tokio::task::spawn_blocking(move || send(&file, 0, code, &message)).await.expect("it does not panic");
     }
 }
 

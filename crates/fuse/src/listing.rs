@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::time::Instant;
 use varve_share::{Entry, Fault, FileKind};
 
-const PAGE_ENTRIES: u32 = 512;
+const PAGE_ENTRIES: u32 = 256;
 const DOT_COOKIE: u64 = 1;
 const DOT_DOT_COOKIE: u64 = 2;
 

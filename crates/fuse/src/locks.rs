@@ -93,7 +93,22 @@ impl Mount {
         }
         self.settle(node, file).await;
         self.ask(node).await?;
+        node.judge();
         self.drop_old_pages(node, file).await;
+        if file.end_has_moved.get() && file.appending_handles.get() > 0 {
+            self.tell_end(node, file).await?;
+        }
+        Ok(())
+    }
+
+    /// The kernel asks for no size before it appends, and would cache the data at the old end.
+    async fn tell_end(&self, node: &Node, file: &Use) -> Outcome<()> {
+        let Some(last) = node.size_bytes().checked_sub(1) else { return Ok(()) };
+        let _turn = file.dropping_pages.lock().await;
+        let data = self.files.read(&self.caller, node.id, last, 1).await?;
+        if !node.is_dirty() && data.file.version >= node.attr.get().version && data.file.size_bytes > last {
+            self.device.store(node.number, last, &data.bytes.concat()).await;
+        }
         Ok(())
     }
 
@@ -142,8 +157,7 @@ impl Mount {
         if !file.lockers.take().is_empty() {
             file.losses.set((file.losses.get().0 + 1, self.send_all(node, file)));
             node.distrust();
-            let (mount, node, file) = (self.clone(), node.clone(), file.clone());
-            self.spawn(Box::pin(async move { mount.drop_old_pages(&node, &file).await }));
+            self.drop_old_pages_soon(node, file);
         }
     }
 }

@@ -36,6 +36,8 @@ pub struct Use {
     pub cached_handles: Cell<usize>,
     /// Those of them that write.
     pub mappable_handles: Cell<usize>,
+    /// Those of these that append.
+    pub appending_handles: Cell<usize>,
     /// Opens share it, and a close takes it alone.
     pub opening: RwLock<()>,
     /// Another client has changed the size, so the kernel may not know where the end is.
@@ -74,8 +76,8 @@ pub struct Node {
     /// Counts the changes that went past the page cache, and those of them that it has been emptied for.
     pub bypasses: Cell<u64>,
     pub dropped_for: Cell<u64>,
-    /// Something may be in the page cache.
-    pub has_pages: Cell<bool>,
+    /// How much of its start is probably in the page cache.
+    pub cached_bytes: Cell<u64>,
     pub in_use: RefCell<Option<Rc<Use>>>,
 }
 
@@ -99,6 +101,11 @@ impl Node {
 
     pub fn bypass_pages(&self) {
         self.bypasses.update(|count| count + 1);
+        self.cached_bytes.set(0);
+    }
+
+    pub fn note_cached(&self, start: u64, end: u64) {
+        self.cached_bytes.update(|bytes| if start <= bytes { bytes.max(end) } else { bytes });
     }
 
     pub fn note_dropped(&self, bypasses: u64) {
@@ -112,11 +119,8 @@ impl Node {
         }
         // The answers to writes come in any order, so they are judged together.
         if !self.in_use().is_some_and(|file| file.buffer.borrow().has_sent()) {
-            let ((judged, own), version) = (self.versions.get(), self.attr.get().version);
-            self.versions.set((version, 0));
-            if version > judged + own {
-                self.distrust();
-            }
+            self.judge();
+            self.versions.set((self.attr.get().version, 0));
         }
     }
 
@@ -126,6 +130,14 @@ impl Node {
             self.versions.set((judged, own + after.version.saturating_sub(before.version)));
         }
         self.learn(after, asked);
+    }
+
+    /// A write of this mount's that is still unanswered may pass for another's change.
+    pub fn judge(&self) {
+        let (judged, own) = self.versions.get();
+        if self.attr.get().version > judged + own {
+            self.distrust();
+        }
     }
 
     /// Whatever the kernel has cached may be wrong.
@@ -216,7 +228,7 @@ impl Nodes {
                 is_untold: false.into(),
                 bypasses: 0.into(),
                 dropped_for: 0.into(),
-                has_pages: false.into(),
+                cached_bytes: 0.into(),
                 in_use: None.into(),
             })
         });

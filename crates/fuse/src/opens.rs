@@ -20,6 +20,7 @@ pub struct Handle {
     pub node: Rc<Node>,
     pub file: Rc<Use>,
     pub writes: bool,
+    appends: bool,
     /// A handle that only writes goes past the page cache, which saves a copy.
     pub is_cached: bool,
     /// By its first request, the kernel has emptied the page cache for this many bypasses.
@@ -33,6 +34,13 @@ pub struct Handle {
 }
 
 impl Handle {
+    /// The counts of its file's handles that it is among.
+    fn counts(&self) -> impl Iterator<Item = &Cell<usize>> {
+        let Use { cached_handles, mappable_handles, appending_handles, .. } = &*self.file;
+        let depth = [self.is_cached, self.writes, self.appends].iter().take_while(|is| **is).count();
+        [cached_handles, mappable_handles, appending_handles].into_iter().take(depth)
+    }
+
     pub fn check_locks(&self) -> Answer<()> {
         (self.losses == self.file.losses.get().0).then_some(()).ok_or(Errno(libc::EIO))
     }
@@ -100,17 +108,13 @@ impl Mount {
     fn add_handle(&self, reply: Reply, node: &Rc<Node>, file: Rc<Use>, flags: i32, ahead: Ahead) -> Reply {
         let is_cached = self.options.caches && flags & libc::O_ACCMODE != libc::O_WRONLY;
         let (failures, number) = (file.failures.get().0, self.new_handle());
-        // While writes are under way, another client's change cannot be told from them.
-        let keeps = !node.has_old_pages() && !file.buffer.borrow().has_sent();
+        let keeps = !node.has_old_pages();
         let open_flags =
             if is_cached { 0 } else { FOPEN_DIRECT_IO } | if keeps { FOPEN_KEEP_CACHE } else { 0 };
-        file.cached_handles.update(|count| count + usize::from(is_cached));
-        let writes = flags & libc::O_ACCMODE != libc::O_RDONLY;
-        file.mappable_handles.update(|count| count + usize::from(is_cached && writes));
-        node.has_pages.update(|had| had && keeps || is_cached);
         let handle = Handle {
             node: node.clone(),
-            writes,
+            writes: flags & libc::O_ACCMODE != libc::O_RDONLY,
+            appends: flags & libc::O_APPEND != 0,
             is_cached,
             drops: if is_cached && !keeps { node.bypasses.get() } else { 0 },
             losses: file.losses.get().0,
@@ -120,6 +124,7 @@ impl Mount {
             ahead: ahead.into(),
             file,
         };
+        handle.counts().for_each(|count| count.update(|count| count + 1));
         self.handles.borrow_mut().insert(number, handle.into());
         reply.opened(number, open_flags)
     }
@@ -148,6 +153,7 @@ impl Mount {
                 let open = async || self.files.open(&self.caller, node.id, self.holder).await;
                 let attr = self.as_holder(node.id.share, open).await?;
                 node.learn(attr, asked);
+                node.judge();
             } else {
                 self.ask(node).await?;
             }
@@ -203,8 +209,7 @@ impl Mount {
     pub async fn release(self: &Rc<Self>, number: u64) -> Answer {
         let handle = self.handle(number)?;
         self.handles.borrow_mut().remove(&number);
-        handle.file.cached_handles.update(|count| count - usize::from(handle.is_cached));
-        handle.file.mappable_handles.update(|count| count - usize::from(handle.is_cached && handle.writes));
+        handle.counts().for_each(|count| count.update(|count| count - 1));
         self.unlock_all(&handle, &|_, through| through == number).await;
         if handle.writes {
             self.settle(&handle.node, &handle.file).await;
@@ -223,5 +228,10 @@ impl Mount {
         } else if is_untold {
             self.device.drop_attrs(node.number);
         }
+    }
+
+    pub fn drop_old_pages_soon(self: &Rc<Self>, node: &Rc<Node>, file: &Rc<Use>) {
+        let (mount, node, file) = (self.clone(), node.clone(), file.clone());
+        self.spawn(Box::pin(async move { mount.drop_old_pages(&node, &file).await }));
     }
 }

@@ -101,9 +101,10 @@ impl Mount {
     pub fn first_ahead(self: &Rc<Self>, node: &Node, flags: i32) -> Ahead {
         let (size_bytes, mut ahead) = (node.attr.get().size_bytes, Ahead::default());
         let only_reads = flags & (libc::O_ACCMODE | libc::O_DIRECT) == libc::O_RDONLY;
-        let is_cached = node.has_pages.get() && !node.has_old_pages();
-        if self.options.caches && only_reads && !is_cached && (1..=SMALL_BYTES).contains(&size_bytes) {
-            ahead.pieces.extend(self.fetch(node, 0..size_bytes.next_multiple_of(BLOCK_BYTES)));
+        let cached_bytes = node.cached_bytes.get();
+        if self.options.caches && only_reads && (cached_bytes + 1..=SMALL_BYTES).contains(&size_bytes) {
+            let start = cached_bytes - cached_bytes % BLOCK_BYTES;
+            ahead.pieces.extend(self.fetch(node, start..size_bytes.next_multiple_of(BLOCK_BYTES)));
         }
         ahead
     }
@@ -112,7 +113,8 @@ impl Mount {
         let handle = self.usable(part.handle).await?;
         let (node, range) = (&handle.node, part.offset..part.offset + u64::from(part.length));
         let buffered_end = handle.file.buffer.borrow().end();
-        let pieces: Vec<_> = if handle.is_cached && part.flags & libc::O_DIRECT == 0 {
+        let is_cached = handle.is_cached && part.flags & libc::O_DIRECT == 0;
+        let pieces: Vec<_> = if is_cached {
             let mut ahead = handle.ahead.borrow_mut();
             let (mut wanted, size_bytes) = (ahead.advance(&range), node.attr.get().size_bytes);
             while wanted.start < wanted.end.min(size_bytes) {
@@ -149,6 +151,9 @@ impl Mount {
             let data = self.files.read(&self.caller, node.id, at, (range.end - at) as u32).await?;
             node.learn(data.file, asked);
             at += append(&mut reply.data, &data.bytes, 0..range.end - at);
+        }
+        if is_cached {
+            node.note_cached(range.start, at);
         }
         // A short reply would tell the kernel that the file ends here.
         zeros(&mut reply.data, range.end.min(buffered_end).saturating_sub(at) as usize);

@@ -3,6 +3,7 @@
 //! Invariant: a request runs up to its first wait before the next is read. So requests take their
 //! places in queues in the kernel's order, and an interrupt finds the request that it names.
 
+use crate::device::Device;
 use crate::reply::{Answer, Errno, Reply};
 use crate::request::{self, Header, Operation};
 use crate::{CACHE_LIFE, Mount};
@@ -36,10 +37,39 @@ const WANTED: u32 = (ASYNC_READ | ASYNC_DIO | BIG_WRITES | MAX_PAGES | HANDLE_KI
 
 /// Of reads ahead, write-backs, closes and asynchronous direct I/O.
 const MOST_BACKGROUND: u16 = 64;
-/// A program's next request often follows a reply sooner than this thread could sleep and wake.
-const POLL_TIME: Duration = Duration::from_micros(50);
+const POLL_TIME: Duration = Duration::from_micros(40);
+const MOST_SKIPPED_POLLS: u32 = 63;
 /// Then the connection to the nodes gets a turn.
 const MOST_IN_A_ROW: u32 = 32;
+
+/// A program's next request often follows a reply sooner than this thread could sleep and wake. Where
+/// it does not, as when the program waits for this very core, polling becomes rare.
+#[derive(Default)]
+struct Poller {
+    pause: u32,
+    skipped: u32,
+}
+
+impl Poller {
+    fn poll(&mut self, device: &Device) -> Option<io::Result<Bytes>> {
+        if self.skipped < self.pause {
+            self.skipped += 1;
+            return None;
+        }
+        let (began, mut has_waited) = (Instant::now(), false);
+        while began.elapsed() < POLL_TIME {
+            match device.receive() {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => has_waited = true,
+                message => {
+                    self.pause = if has_waited { 0 } else { self.pause };
+                    return Some(message);
+                }
+            }
+        }
+        *self = Self { pause: MOST_SKIPPED_POLLS.min(2 * self.pause + 1), skipped: 0 };
+        None
+    }
+}
 
 impl Mount {
     pub async fn greet(&self) -> Result<()> {
@@ -68,31 +98,25 @@ impl Mount {
 
     /// Until it is unmounted.
     pub async fn serve(self: Rc<Self>) -> io::Result<()> {
-        let mut in_a_row = 0;
+        let (mut in_a_row, mut poller) = (0, Poller::default());
         loop {
             in_a_row += 1;
             if self.tasks.get() > 0 || in_a_row > MOST_IN_A_ROW {
                 in_a_row = 0;
                 tokio::task::yield_now().await;
             }
-            match self.next().await {
+            let polled = if self.tasks.get() == 0 { poller.poll(&self.device) } else { None };
+            let message = match polled {
+                Some(message) => message,
+                None => self.device.next().await,
+            };
+            match message {
                 Ok(message) => self.take(message),
                 Err(error) if error.raw_os_error() == Some(libc::ENODEV) => return Ok(()),
                 Err(error) if matches!(error.raw_os_error(), Some(libc::EINTR | libc::ENOENT)) => {}
                 Err(error) => return Err(error),
             }
         }
-    }
-
-    async fn next(&self) -> io::Result<Bytes> {
-        let began = Instant::now();
-        while self.tasks.get() == 0 && began.elapsed() < POLL_TIME {
-            match self.device.receive() {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => std::thread::yield_now(),
-                message => return message,
-            }
-        }
-        self.device.next().await
     }
 
     fn take(self: &Rc<Self>, message: Bytes) {
@@ -193,8 +217,7 @@ impl Mount {
                     && file.cached_handles.get() > 0
                     && file.dropping_pages.try_lock().is_ok()
                 {
-                    let mount = self.clone();
-                    self.spawn(Box::pin(async move { mount.drop_old_pages(&node, &file).await }));
+                    self.drop_old_pages_soon(&node, &file);
                 }
             }
         }

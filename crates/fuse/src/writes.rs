@@ -8,7 +8,7 @@ use crate::attrs::privileges;
 use crate::buffer::Piece;
 use crate::nodes::{Node, Use};
 use crate::opens::Handle;
-use crate::reply::{Answer, Errno, Reply};
+use crate::reply::{Answer, BLOCK_BYTES, Errno, Reply};
 use crate::request::Transfer;
 use bytes::Bytes;
 use std::rc::Rc;
@@ -54,13 +54,19 @@ impl Mount {
         self.buffered_bytes.update(|all| all + file.buffer.borrow().bytes() - before_bytes);
         self.send_ready(node, file);
 
+        let end = offset + u64::from(part.length);
         if offset != part.offset {
             // The kernel has the data at the wrong place, on pages that it keeps locked until the reply.
             node.distrust();
-        } else if !handle.is_cached && file.cached_handles.get() == 0 {
-            node.bypass_pages();
+            if file.dropping_pages.try_lock().is_ok() {
+                self.drop_old_pages_soon(node, file);
+            }
         }
-        if !handle.is_cached && file.cached_handles.get() > 0 {
+        if handle.is_cached {
+            node.note_cached(offset, end - end % BLOCK_BYTES);
+        } else if file.cached_handles.get() == 0 {
+            node.bypass_pages();
+        } else {
             self.device.drop_pages(node.number, offset, part.length.into()).await;
         }
         let must_wait = is_write_back || changes_mode || part.flags & (libc::O_DSYNC | libc::O_DIRECT) != 0;

@@ -272,7 +272,7 @@ class Worker(threading.Thread):
 
     def step(self, dice):
         path, following = self.directory / str(self.rounds), self.directory / str(self.rounds + 1)
-        length, unit = dice.choice([(100, 1), (70_000, 1), (512 * KIB, 4 * KIB), (MIB, MIB)])
+        length, unit = dice.choice([(100, 1), (70_000, 1), (600_000, 1), (MIB, MIB)])
         offset, data = dice.randrange(0, self.SIZE - length, unit), dice.randbytes(length)
         with open(path, "r+b", buffering=0) as file:
             assert os.pwrite(file.fileno(), data, offset) == length
@@ -344,7 +344,7 @@ def test_mounts_stream_past_the_owner_and_outlast_its_moves_and_deaths(make_clus
         mount_through(owner, tmp_path / "a") as a,
         mount_through(cluster.others(owner)[0], tmp_path / "b") as b,
     ):
-        check_stream(first, a, b, 64 * MIB)
+        check_stream(first, a, b, 48 * MIB - 1000)
 
         with open(a / "locked", "wb") as held, open(b / "locked", "r+b") as wanted:
             assert try_lock(held) and not try_lock(wanted)

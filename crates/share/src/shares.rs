@@ -10,6 +10,7 @@ use crate::owner::whole::{Describe, Description};
 use crate::owner::{Ask, Content, Counted, Read, Write, combine};
 use crate::settings::ShareInfo;
 use bytes::Bytes;
+use futures_util::future::join_all;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
@@ -161,8 +162,8 @@ impl Shares {
         for _ in 0..2 {
             let all = self.search().await?;
             let Some(found) = all.iter().find(|found| found.online && found.incarnation == share.0) else {
-                if let Some(offline) = all.iter().find(|found| !found.online) {
-                    return Err(error!(Unavailable, "{} is offline; see `varve status`", offline.name).into());
+                if all.iter().any(|found| !found.online) {
+                    return Err(error!(Unavailable, "the share may be offline; see `varve status`").into());
                 }
                 continue;
             };
@@ -244,7 +245,24 @@ impl Shares {
             && (link.attachment.is_bulk(offset, bytes) || streams)
     }
 
+    /// Of a mount's large write in a cluster, only the partial blocks at its ends go by the owner.
     async fn send(&self, sending: Sending, offset: u64, data: Bytes) -> Outcome<Changed> {
+        let head = (offset.wrapping_neg() as usize % BLOCK_BYTES).min(data.len());
+        let tail = data.len() - (data.len() - head) % BLOCK_BYTES;
+        if tail - head == data.len()
+            || !matches!(sending.request.caller.via, Via::Mount { .. })
+            || !self.client.cores().is_clustered()
+            || ((tail - head) as u64) < self.client.least_bulk_bytes()
+            || offset > crate::MAX_FILE_BYTES - u64::from(crate::MAX_IO_BYTES)
+        {
+            return self.send_part(&sending, offset, data).await;
+        }
+        let parts = [0..head, head..tail, tail..data.len()].into_iter().filter(|part| !part.is_empty());
+        let parts = parts.map(|part| self.send_part(&sending, offset + part.start as u64, data.slice(part)));
+        combine(join_all(parts).await)
+    }
+
+    async fn send_part(&self, sending: &Sending, offset: u64, data: Bytes) -> Outcome<Changed> {
         let send = async |link: &Link| {
             let write = |session, skip: u64, content| Write {
                 session,

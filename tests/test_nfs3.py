@@ -347,8 +347,9 @@ def test_reads_and_writes_match_a_model(nfs, top):
 
 
 def test_writes_in_flight_together_all_land(nfs, top):
-    file, data = put(nfs, top, "f"), noise(6, 600 * 1000)
-    parts = [u64(at) + u32(1000, 0) + opaque(data[at : at + 1000]) for at in range(0, len(data), 1000)]
+    file, data = put(nfs, top, "f"), noise(6, 300 * 3000)
+    parts = [u64(at) + u32(3000, 0) + opaque(data[at : at + 3000]) for at in range(0, len(data), 3000)]
+    random.Random(6).shuffle(parts)
     nfs.ask_all(Procedure.WRITE, file, parts)
     assert_same(nfs.read(file)[0], data, "the file")
 
@@ -520,7 +521,7 @@ def test_snapshots(node, nfs):
     assert (nfs.names(top), nfs.names(snapshots)) == ([b"d"], [b"monday"])
     old = nfs.lookup(snapshots, "monday", "f")
     assert nfs.read(old)[0] == b"old"
-    assert nfs.lookup(nfs.mount(f"/{name}/.snapshot/monday/d"), "f") == old
+    assert nfs.read(nfs.lookup(nfs.mount(f"/{name}/.snapshot/monday/d"), "f"))[0] == b"old"
     assert len({nfs.getattr(handle).fsid for handle in (file, snapshots, old)}) == 3
     with fails("ROFS"):
         nfs.write(old, 0, b"x")

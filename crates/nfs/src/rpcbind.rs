@@ -40,7 +40,7 @@ pub async fn register(address: SocketAddr) -> bool {
     if let Err(error) = outcome.unwrap_or_else(|_| Err(ErrorKind::TimedOut.into())) {
         let port = address.port();
         tracing::warn!(
-            "NFS is not registered with rpcbind: {error}; mount with port={port},mountport={port}"
+            "NFS is not registered with rpcbind: {error}; mount with proto=tcp,port={port},mountport={port}"
         );
     }
     true

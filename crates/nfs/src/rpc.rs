@@ -32,6 +32,8 @@ const USUAL_REPLY_BYTES: usize = 384;
 
 pub struct Call {
     pub peer: IpAddr,
+    /// The address that the client has connected to.
+    pub local: IpAddr,
     pub xid: u32,
     pub program: u32,
     pub version: u32,
@@ -49,10 +51,16 @@ pub enum Refusal {
     BadCredentials,
     BadVerifier,
     NoProgram,
-    ProgramVersion { lowest: u32, highest: u32 },
+    ProgramVersion {
+        lowest: u32,
+        highest: u32,
+    },
     NoProcedure,
     Garbage,
     SystemError,
+    /// A change may have taken effect. Told to try later, a client would send it under another xid, so
+    /// it is tried again here, and then the connection is closed for the client to retransmit.
+    InDoubt,
 }
 
 impl From<Malformed> for Refusal {
@@ -74,7 +82,7 @@ pub enum Header {
 impl Call {
     /// Without a [`varve_share::Once`].
     pub fn caller(&self) -> Caller {
-        Caller { via: Via::Nfs(self.peer), credentials: self.credentials.clone(), once: None }
+        Caller { via: Via::Nfs(self.peer), credentials: self.credentials.clone(), once: None, under: None }
     }
 }
 
@@ -98,7 +106,7 @@ pub fn read_header(record: &mut Reader, peer: IpAddr) -> Parsed<Header> {
         return refused(Refusal::BadVerifier);
     }
     let room = Room::default();
-    Ok(Header::Call(Call { peer, xid, program, version, procedure, credentials, machine, room }))
+    Ok(Header::Call(Call { peer, local: peer, xid, program, version, procedure, credentials, machine, room }))
 }
 
 fn read_credentials(record: &mut Reader) -> Parsed<(Credentials, u32)> {
@@ -138,7 +146,7 @@ pub fn refuse(xid: u32, why: Refusal) -> Writer {
         Refusal::ProgramVersion { lowest, highest } => &[ACCEPTED, AUTH_NONE, 0, 2, lowest, highest],
         Refusal::NoProcedure => &[ACCEPTED, AUTH_NONE, 0, 3],
         Refusal::Garbage => &[ACCEPTED, AUTH_NONE, 0, 4],
-        Refusal::SystemError => &[ACCEPTED, AUTH_NONE, 0, 5],
+        Refusal::SystemError | Refusal::InDoubt => &[ACCEPTED, AUTH_NONE, 0, 5],
     };
     for &word in words {
         out.u32(word);

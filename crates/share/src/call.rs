@@ -47,12 +47,20 @@ pub struct Caller {
     pub credentials: Credentials,
     /// One key serves one change. Without one, the route makes one up.
     pub once: Option<Once>,
+    /// The holder and term of the locks that a change relies on. Once that term has ended, the change
+    /// fails with [`crate::Fault::NoHolder`].
+    pub under: Option<(HolderId, u64)>,
 }
 
 impl Caller {
     /// It passes every check.
     pub fn administrator() -> Self {
-        Self { via: Via::Mount { read_only: false }, credentials: Credentials::default(), once: None }
+        Self {
+            via: Via::Mount { read_only: false },
+            credentials: Credentials::default(),
+            once: None,
+            under: None,
+        }
     }
 }
 
@@ -86,6 +94,10 @@ pub enum Call {
 }
 
 impl Call {
+    pub(crate) fn commits(&self) -> bool {
+        self.is_change() || matches!(self, Self::Renew(_) | Self::Leave(_) | Self::Close(_))
+    }
+
     /// Whether it needs a [`Once`].
     pub fn is_change(&self) -> bool {
         use Call::*;

@@ -28,10 +28,6 @@ const IDLE: Duration = Duration::from_secs(60);
 /// Anyone can send a handle that is not known, and each such search asks every store.
 const SEARCH_GAP: Duration = Duration::from_millis(100);
 
-/// A request that has been held up for longer gets no new session. Its client may have repeated it
-/// elsewhere so long ago that the owner has forgotten.
-const LONGEST_STALL: Duration = Duration::from_secs(60);
-
 pub type Clock = Arc<dyn Fn() -> Time + Send + Sync>;
 
 pub fn system_clock() -> Clock {
@@ -196,16 +192,17 @@ impl Shares {
         self.links.borrow().get(&share).map_or(0, |link| link.changes.get())
     }
 
-    /// Tries once more with a new session, if the first has ended.
+    /// Tries again with a new session if one ends. But a request that `commits` ends with this node's
+    /// lease: its client may have sent it elsewhere under another key, and gone on.
     async fn with_link<T>(
         &self,
-        share: ShareId,
+        (share, commits): (ShareId, bool),
         work: impl AsyncFn(&Link) -> Result<Outcome<T>>,
     ) -> Outcome<T> {
-        let began = Instant::now();
-        for _ in 0..2 {
+        let lease = self.client.cores().lease();
+        for _ in 0..3 {
             let link = self.link(share).await?;
-            if began.elapsed() > LONGEST_STALL {
+            if commits && lease.has_ended() {
                 break;
             }
             match work(&link).await {
@@ -226,7 +223,7 @@ impl Shares {
             };
             Ok(link.note(reply?))
         };
-        self.with_link(sending.request.file.share, ask).await
+        self.with_link((sending.request.file.share, call.commits()), ask).await
     }
 
     fn is_bulk(&self, link: &Link, via: Via, offset: u64, bytes: u64) -> bool {
@@ -283,7 +280,7 @@ impl Shares {
                 Box::pin(link.attachment.write_in_bulk(data.clone(), commit, carry)).await?;
             Ok(combine(replies.into_iter().map(|reply| link.note(reply))))
         };
-        self.with_link(sending.request.file.share, send).await
+        self.with_link((sending.request.file.share, true), send).await
     }
 
     async fn fetch(&self, request: Request, offset: u64, length: u32) -> Outcome<Data> {
@@ -307,7 +304,7 @@ impl Shares {
                 may_locate = false;
             }
         };
-        self.with_link(request.file.share, fetch).await
+        self.with_link((request.file.share, false), fetch).await
     }
 
     /// On the owner's own core an operation runs inside its caller, which may be dropped.
@@ -348,7 +345,7 @@ impl Route for Shares {
 
     fn call<'a>(&'a self, caller: &'a Caller, file: FileId, call: Call) -> LocalFuture<'a, Outcome<Answer>> {
         let (this, sending) = (self.this(), self.sending(caller, file, call.is_change()));
-        let commits = call.is_change() || matches!(call, Call::Renew(_) | Call::Leave(_) | Call::Close(_));
+        let commits = call.commits();
         let ask = async move { this.ask(sending, call).await };
         if commits { Box::pin(Self::to_the_end(ask)) } else { Box::pin(ask) }
     }

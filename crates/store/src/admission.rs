@@ -40,6 +40,13 @@ pub struct Admission {
     pub unwritable_since: Cell<Option<Instant>>,
 }
 
+impl Admission {
+    /// A transaction has grown since it was admitted.
+    pub fn charge(&self, bytes: u64) {
+        self.credit_bytes.update(|credit| credit.saturating_sub(bytes));
+    }
+}
+
 enum Obstacle {
     Backlog,
     Drives,

@@ -10,18 +10,20 @@ use varve_io::Result;
 use varve_pool::{Reserve, Tier};
 
 /// Leave to queue one transaction.
-pub struct Admitted(());
+pub struct Admitted {
+    bytes: u64,
+}
 
 impl Store {
     /// Waits for room. The transaction may then still gain a few rows.
     pub async fn admit(&self, transaction: &Transaction) -> Result<Admitted> {
-        self.0.admit(transaction).await.map(|()| Admitted(()))
+        self.0.admit(transaction).await.map(|()| Admitted { bytes: transaction.bytes() })
     }
 
     /// Queues it at once. The future says when it is durable on every copy, and visible.
     pub fn submit(
         &self,
-        _: Admitted,
+        admitted: Admitted,
         transaction: Transaction,
         session: Option<&Session>,
     ) -> Result<impl Future<Output = Result<()>>> {
@@ -29,6 +31,7 @@ impl Store {
         self.0.check()?;
         session.map_or(Ok(()), Session::check)?;
         self.0.sources.vet(&transaction)?;
+        self.0.admission.charge(transaction.bytes().saturating_sub(admitted.bytes));
         let deletes = transaction.reserve() == Reserve::Delete;
         let landed = self.0.enqueue(transaction);
         Ok(async move {

@@ -42,6 +42,8 @@ pub struct Health {
     pub index_bytes: u64,
     pub written_bytes: u64,
     pub read_bytes: u64,
+    /// What of those two has passed through the owner.
+    pub relayed_bytes: u64,
     pub cleaned_bytes: u64,
     pub rebuilt_bytes: u64,
     /// Of the log, the capacity and the cold tier.
@@ -68,6 +70,7 @@ impl Store {
             index_bytes: view.tree.blobs().map(|blob| u64::from(blob.bytes)).sum(),
             written_bytes: owner.totals.written_bytes.get(),
             read_bytes: owner.totals.read_bytes.get(),
+            relayed_bytes: owner.totals.relayed_bytes.get(),
             cleaned_bytes: owner.totals.cleaned_bytes.get(),
             rebuilt_bytes: owner.totals.rebuilt_bytes.get(),
             trouble: owner.pool().trouble(),

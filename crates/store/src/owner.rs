@@ -53,6 +53,8 @@ pub struct Fresh {
 pub struct Totals {
     pub written_bytes: Cell<u64>,
     pub read_bytes: Cell<u64>,
+    /// What of those two has passed through the owner.
+    pub relayed_bytes: Cell<u64>,
     pub cleaned_bytes: Cell<u64>,
     pub rebuilt_bytes: Cell<u64>,
     pub lost_blocks: Cell<u64>,

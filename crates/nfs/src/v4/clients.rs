@@ -1,7 +1,8 @@
 //! Clients and their sessions. No I/O.
 //!
 //! A client is known only at the address that it came from, so machines with the same host name do
-//! not take each other's state, and an id is of no use to anyone else.
+//! not take each other's state, and an id is of no use to anyone else. At each address of the server it
+//! is another client, so that its mounts through two nodes leave each other's locks alone.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -29,7 +30,7 @@ const MAX_CACHED_BYTES: u32 = 2048;
 pub struct Client {
     pub id: u64,
     pub peer: IpAddr,
-    /// A hash of its name and its address.
+    /// A hash of its name, its address, and the server's address.
     pub owner: u128,
     pub principal: u32,
     pub verifier: u64,
@@ -37,6 +38,8 @@ pub struct Client {
     pub is_confirmed: Cell<bool>,
     pub is_reclaiming: Cell<bool>,
     pub is_gone: Cell<bool>,
+    /// Since it was last heard, its address has named a session that is not this core's.
+    pub has_strayed: Cell<bool>,
     pub heard: Cell<Instant>,
     /// Its lease does not run out while it waits for an answer.
     pub running: Cell<usize>,
@@ -61,6 +64,7 @@ impl Client {
             is_confirmed: Cell::new(false),
             is_reclaiming: Cell::new(true),
             is_gone: Cell::new(false),
+            has_strayed: Cell::new(false),
             heard: Cell::new(Instant::now()),
             running: Cell::new(0),
             creation: RefCell::default(),
@@ -72,7 +76,7 @@ impl Client {
 
     /// For what the gateway does on its behalf.
     pub fn caller(&self) -> Caller {
-        Caller { via: Via::Nfs(self.peer), credentials: Credentials::default(), once: None }
+        Caller { via: Via::Nfs(self.peer), credentials: Credentials::default(), once: None, under: None }
     }
 
     /// Shown as the process of its locks. It tells which gateway last granted or reclaimed one.

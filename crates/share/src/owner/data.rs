@@ -321,7 +321,9 @@ impl<'a> Place<'a> {
             return Err(Fault::Invalid);
         }
         if length == 0 {
-            return Ok((self.write(offset, Bytes::new()).await?, 0));
+            // The draft keeps an earlier sending from copying what the source gains later.
+            let outcome = self.write(offset, Bytes::new()).await.map(|changed| (changed, 0));
+            return self.draft(Transaction::default(), (0, 0)).await?.finish(outcome).await;
         }
         let (rewrite, length) = self.copy_blocks(offset, (from, from_offset), length, is_alike).await?;
         let mut draft = self.draft(rewrite.transaction, (0, 0)).await?;

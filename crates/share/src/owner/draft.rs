@@ -11,10 +11,11 @@ use super::place::Place;
 use super::receipts::VOID;
 use crate::fault::{Fault, Outcome};
 use crate::file::{Attr, Changed, Time};
+use crate::locks::HolderId;
 use crate::rows::{self, Inode, Receipt};
 use bytes::Bytes;
 use prost::Message;
-use tokio::sync::MutexGuard;
+use tokio::sync::{MutexGuard, Semaphore, SemaphorePermit};
 use varve_cluster::{decode, encode};
 use varve_io::{Result, error};
 use varve_store::{Access, Action, Admitted, BLOCK_BYTES, Count, RangeGuard, Transaction, interrupted};
@@ -25,6 +26,7 @@ const NFS_MEMORY_SECONDS: i64 = 300;
 pub struct Draft<'a> {
     pub at: &'a Place<'a>,
     turn: MutexGuard<'a, ()>,
+    place: Option<SemaphorePermit<'a>>,
     admitted: Admitted,
     transaction: Transaction,
     rows: Vec<(Vec<u8>, Option<Bytes>)>,
@@ -45,10 +47,28 @@ impl<'a> Place<'a> {
     pub async fn draft(&'a self, transaction: Transaction, part: (u64, u64)) -> Outcome<Draft<'a>> {
         let admitted = Box::pin(self.store.admit(&transaction)).await?;
         let turn = self.live.turn.lock().await;
+        if let Some((HolderId(id), term)) = self.under
+            && self.live.decided.borrow().holders.get(&id).is_none_or(|holding| holding.row.term != term)
+            && self.earlier(part)?.is_none()
+        {
+            return Err(Fault::NoHolder);
+        }
         let (rows, count) = Default::default();
-        let draft = Draft { at: self, turn, admitted, transaction, rows, count, part, result: part.1 };
+        let draft =
+            Draft { at: self, turn, place: None, admitted, transaction, rows, count, part, result: part.1 };
         draft.check()?;
         Ok(draft)
+    }
+
+    /// For a change whose rows may be large. They are not known when it is admitted, so only a few
+    /// such changes are under way at once.
+    pub async fn heavy_draft(
+        &'a self,
+        transaction: Transaction,
+        places: &'a Semaphore,
+    ) -> Outcome<Draft<'a>> {
+        let place = places.acquire().await.ok();
+        Ok(Draft { place, ..self.draft(transaction, (0, 0)).await? })
     }
 
     /// The request's result, if it has been queued before. That may not be durable yet.
@@ -56,8 +76,9 @@ impl<'a> Place<'a> {
         let (Some(once), receipts) = (self.once, &self.live.decided.borrow().receipts) else {
             return Ok(None);
         };
-        let not_before =
-            if self.is_nfs { self.now.seconds.saturating_sub(NFS_MEMORY_SECONDS) } else { i64::MIN };
+        // The time for which the share was down does not count.
+        let forgets = self.is_nfs && self.live.began.elapsed().as_secs() > NFS_MEMORY_SECONDS as u64;
+        let not_before = if forgets { self.now.seconds.saturating_sub(NFS_MEMORY_SECONDS) } else { i64::MIN };
         match receipts.find(once, part, not_before) {
             None if receipts.is_in_doubt(once, self.source) || receipts.is_overtaken(once) => {
                 Err(error!(Conflict, "the request is too old to be repeated").into())
@@ -211,7 +232,7 @@ impl Draft<'_> {
             let slot = at.live.decided.borrow_mut().receipts.add(&mut receipt);
             self.put(rows::numbered(0, rows::RECEIPTS, slot), &receipt);
         }
-        let Self { turn, admitted, mut transaction, rows, count, .. } = self;
+        let Self { turn, place: _place, admitted, mut transaction, rows, count, .. } = self;
         let serial = {
             let decided = &mut *at.live.decided.borrow_mut();
             decided.serial += 1;

@@ -17,6 +17,8 @@ use varve_store::Transaction;
 
 const MOST_HOLDERS: usize = 4096;
 const MOST_OPEN_FILES: usize = 1 << 20;
+/// Each holder may have this many, whatever the others have.
+const FEW_OPEN_FILES: usize = 256;
 /// In the share. Dropping a holder rewrites all that it had a part in, in one transaction.
 const MOST_LOCKS: usize = 16_384;
 const MOST_FILE_LOCKS: usize = 2048;
@@ -100,7 +102,7 @@ impl Draft<'_> {
 impl<'a> Place<'a> {
     /// Holders and locks may use the reserve: readers need them too.
     async fn holders_draft(&'a self) -> Outcome<Draft<'a>> {
-        self.draft(Transaction::default().freeing_space(), (0, 0)).await
+        self.heavy_draft(Transaction::default().freeing_space(), &self.live.lock_changes).await
     }
 
     fn is_current(&self, renewal: &Renewal) -> bool {
@@ -132,7 +134,9 @@ impl<'a> Place<'a> {
             let holding = decided.holders.get_mut(&renewal.holder.0).ok_or(Fault::NoHolder)?;
             holding.renewed = Instant::now();
             if let Some(open) = renewal.open {
-                if decided.open_count + open.len() > 2 * MOST_OPEN_FILES {
+                if decided.open_count + open.len() > 2 * MOST_OPEN_FILES
+                    && holding.open.len() + open.len() > FEW_OPEN_FILES
+                {
                     return Err(Fault::TooManyLocks);
                 }
                 decided.open_count += open.into_iter().filter(|inode| holding.open.insert(*inode)).count();
@@ -168,7 +172,9 @@ impl<'a> Place<'a> {
 
     pub fn check_may_open(&self, holder: HolderId) -> Outcome<()> {
         self.check_holder(holder)?;
-        (self.live.decided.borrow().open_count < MOST_OPEN_FILES).then_some(()).ok_or(Fault::TooManyLocks)
+        let decided = self.live.decided.borrow();
+        let has_few = || decided.holders[&holder.0].open.len() < FEW_OPEN_FILES;
+        (decided.open_count < MOST_OPEN_FILES || has_few()).then_some(()).ok_or(Fault::TooManyLocks)
     }
 
     pub fn note_open(&self, holder: HolderId, inode: u64) -> Outcome<()> {

@@ -15,7 +15,7 @@ use std::net::IpAddr;
 use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
-use tokio::sync::{Mutex, Notify};
+use tokio::sync::{Mutex, Notify, Semaphore};
 use tokio::time::Instant;
 use varve_cluster::decode;
 use varve_dataset::Attributes;
@@ -23,6 +23,7 @@ use varve_io::Result;
 use varve_store::{Count, Dataset, DatasetId, Moment, Store};
 
 const SCAN_ROWS: usize = 1024;
+const HEAVY_CHANGES: usize = 32;
 const KNOWN_PEERS: usize = 1024;
 
 /// A share's entry in the catalog, decoded.
@@ -102,11 +103,15 @@ impl Decided {
 /// Of one share, since its last rollback and the journal's last failure.
 pub struct Live {
     pub failures: u64,
+    pub began: Instant,
     stated: RefCell<Rc<Stated>>,
     /// Held while a change is decided, but not while it waits for room or for the drives.
     pub turn: Mutex<()>,
     pub decided: RefCell<Decided>,
     pub unlocked: Notify,
+    /// Apart, as only changes of attributes may wait for room.
+    pub lock_changes: Semaphore,
+    pub xattr_changes: Semaphore,
     is_loaded: Cell<bool>,
 }
 
@@ -186,10 +191,13 @@ impl Lives {
         let stated = Rc::new(Stated::of(dataset)?);
         let live = Rc::new(Live {
             failures: store.failures(),
+            began: Instant::now(),
             stated: stated.clone().into(),
             turn: Mutex::default(),
             decided: RefCell::default(),
             unlocked: Notify::new(),
+            lock_changes: Semaphore::new(HEAVY_CHANGES),
+            xattr_changes: Semaphore::new(HEAVY_CHANGES),
             is_loaded: Cell::new(false),
         });
         lives.insert(dataset.id(), live.clone());

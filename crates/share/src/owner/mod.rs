@@ -153,7 +153,10 @@ impl Place<'_> {
             Call::Rename { .. } | Call::SetXattr { value: None, .. } => Transaction::default().trimming(),
             _ => Transaction::default(),
         };
-        let mut draft = self.draft(transaction, (0, 0)).await?;
+        let mut draft = match call {
+            Call::SetXattr { .. } => self.heavy_draft(transaction, &self.live.xattr_changes).await?,
+            _ => self.draft(transaction, (0, 0)).await?,
+        };
         if let Some(result) = self.earlier((0, 0))? {
             drop(draft);
             return Box::pin(self.repeat(call, result)).await;

@@ -5,6 +5,7 @@ use super::rights::Who;
 use crate::call::{Once, Request, Via};
 use crate::fault::{Fault, Outcome};
 use crate::file::{FileId, Time};
+use crate::locks::HolderId;
 use crate::rows::{self, INODES, Inode};
 use crate::settings::Join;
 use prost::Message;
@@ -23,6 +24,7 @@ pub struct Place<'a> {
     pub file: FileId,
     pub now: Time,
     pub once: Option<Once>,
+    pub under: Option<(HolderId, u64)>,
     /// Stands for the client among the receipts.
     pub source: u64,
     pub is_nfs: bool,
@@ -56,7 +58,7 @@ impl<'a> Place<'a> {
     ) -> Outcome<Self> {
         let session = store.sessions().get(session)?;
         let (live, stated) = state_of(store, &session)?;
-        let once = caller.once;
+        let (once, under) = (caller.once, caller.under);
         let (is_nfs, is_read_only, source) = match caller.via {
             Via::Nfs(peer) if !stated.allows(peer) => return Err(Fault::Refused),
             Via::Nfs(std::net::IpAddr::V4(peer)) => {
@@ -72,7 +74,7 @@ impl<'a> Place<'a> {
             Box::pin(live.load(store, session.dataset)).await?;
         }
         let who = Who::new(caller, stated.settings.root_squash);
-        Ok(Self { store, session, live, stated, who, file, now, once, source, is_nfs, is_read_only })
+        Ok(Self { store, session, live, stated, who, file, now, once, under, source, is_nfs, is_read_only })
     }
 
     pub fn check_file(&self, file: FileId) -> Outcome<()> {

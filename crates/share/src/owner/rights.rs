@@ -141,7 +141,10 @@ mod tests {
 
     fn user(uid: u32, root_squash: bool) -> Who {
         let credentials = Credentials { uid, gid: uid, groups: vec![50] };
-        Who::new(Caller { via: Via::Nfs([127, 0, 0, 1].into()), credentials, once: None }, root_squash)
+        Who::new(
+            Caller { via: Via::Nfs([127, 0, 0, 1].into()), credentials, once: None, under: None },
+            root_squash,
+        )
     }
 
     fn edited(uid: u32, mode: u32, edit: Edit) -> Outcome<(u32, u32, u32)> {

@@ -161,6 +161,7 @@ impl Writer {
         for waiting in batch {
             owner.apply(&waiting.transaction.effects, &mut cells);
             add(&owner.totals.written_bytes, (waiting.transaction.blocks * BLOCK_BYTES) as u64);
+            add(&owner.totals.relayed_bytes, (waiting.transaction.blocks * BLOCK_BYTES) as u64);
             self.flying_bytes -= waiting.transaction.bytes();
             answer(owner, waiting, Ok(()));
         }

@@ -20,6 +20,7 @@ pub use config::Config;
 pub use dice::Dice;
 pub use log::print_log;
 pub use machine::{Ailment, Damage, DiskId, Ending, Machine, clients};
+pub use panics::catch as catch_panics;
 pub use run::simulate;
 pub use trace::{Coverage, Outcome, Verbosity};
 pub use trial::simulate_cluster;

@@ -9,7 +9,9 @@ use varve_io::sabotage::{self, Fault};
 use varve_node::{
     DriveSpec, Error, FailureDomain, Node, PoolSpec, Progress, Protection, Report, Salvage, Setup,
 };
-use varve_sim::{Ailment, DiskId, Ending, Machine, Verbosity, Violation, clients, ensure};
+use varve_sim::{
+    Ailment, DiskId, Ending, Machine, Verbosity, Violation, catch_panics, clients, ensure, print_log,
+};
 use varve_store::Tuning;
 use varve_volume::Volume;
 
@@ -38,6 +40,24 @@ pub fn holds(script: impl Fn(u64) -> Check) {
     for seed in 0..SEEDS {
         assert_eq!(script(seed), Ok(()), "seed {seed}");
     }
+}
+
+/// Runs the first `count` seeds, or those that `VARVE_SIM_SEEDS=FIRST..END` names, and reports all that fail.
+/// A single seed prints its log.
+pub fn soaks(count: u64, script: impl Fn(u64) -> Check) {
+    let parse = |text: String| {
+        let (first, end) = text.split_once("..")?;
+        Some(first.parse().ok()?..end.parse().ok()?)
+    };
+    let seeds = std::env::var("VARVE_SIM_SEEDS").map_or(Some(0..count), parse);
+    let seeds = seeds.expect("VARVE_SIM_SEEDS is like 0..1000");
+    let fails = |seed: &u64| {
+        let run = || catch_panics(|| script(*seed));
+        let outcome = if seeds.end == seeds.start + 1 { print_log(run) } else { run() };
+        outcome.inspect_err(|violation| println!("seed {seed}: {violation}")).is_err()
+    };
+    let failed: Vec<_> = seeds.clone().filter(fails).collect();
+    assert!(failed.is_empty(), "these seeds fail: {failed:?}");
 }
 
 pub struct Site {

@@ -30,7 +30,7 @@ fn hybrid(seed: u64, flashes: usize) -> Check<Site> {
     site.serve(fill).map(|()| site)
 }
 
-fn with_cold_tier(seed: u64) -> Site {
+pub fn with_cold_tier(seed: u64) -> Site {
     let mut own = PoolSpec::new("own", Protection::copies(2), None);
     own.terms.cold = Some(ColdRecord { url: "sim".to_owned(), ..ColdRecord::default() });
     own.terms.cold_after_seconds = Some(Some(100));

@@ -32,7 +32,7 @@ class Member(Node):
 
     def first_flags(self):
         drives = [f"--drive={path}{self.drive_options}" for path in self.drives]
-        return drives + self.rpcbind_flags() + self.flags
+        return drives + self.flags
 
     def run(self, *args, **options):
         return super().run(*args, **{"prefix": self.prefix} | options)

@@ -113,11 +113,7 @@ class Node:
     # The process.
 
     def share_flags(self):
-        ports = ["--nfs-port", self.nfs_port, "--mount-port", self.mount_port, "--smb-port", self.smb_port]
-        return ports + self.rpcbind_flags()
-
-    def rpcbind_flags(self):
-        return [] if self.rpcbind else ["--rpcbind", "off"]
+        return ["--nfs-port", self.nfs_port, "--mount-port", self.mount_port, "--smb-port", self.smb_port]
 
     def first_flags(self):
         """The flags of the first start. The node remembers them, so later starts pass none."""
@@ -135,6 +131,8 @@ class Node:
             # It has forgotten its ports, and the defaults are those that other tests' nodes would take too.
             remembered = ["--s3-port", self.s3_port, *self.share_flags()]
         command = [*self.prefix, VARVE, "up", "--dir", self.dir, *remembered, *flags]
+        # At every start, since a recovery forgets it.
+        command += [] if self.rpcbind else ["--rpcbind", "off"]
         with open(self.root / "stdout", "w") as stdout, open(self.root / "stderr", "a") as stderr:
             self.process = subprocess.Popen(
                 list(map(str, command)), stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr

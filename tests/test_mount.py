@@ -700,6 +700,24 @@ def test_it_ends_when_it_is_unmounted_and_names_a_dead_mount(server, tmp_path):
     assert not is_mounted(mount.path)
 
 
+@needs_root
+def test_a_mount_unmounts_only_itself(server, here, tmp_path):
+    with Mount(server, "both", tmp_path / "m") as old, opened(old / here.name, os.O_RDONLY):
+        assert "already" in server.refuses("mount", "both", old.path)
+        subprocess.run(["umount", "--lazy", old.path], check=True)
+        with Mount(server, "both", old.path) as new:
+            old.process.terminate()
+            assert old.process.wait(PATIENCE_SECONDS) == 0
+            assert (new / here.name).is_dir()
+
+
+def test_a_mounted_share_is_not_deleted(server, tmp_path):
+    share = new_share(server)
+    with Mount(server, share, tmp_path / "m"):
+        assert "--force" in server.refuses("share", "delete", share)
+    server.run("share", "delete", share)
+
+
 # Other people's suites.
 
 

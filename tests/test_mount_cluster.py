@@ -22,9 +22,9 @@ pytestmark = needs_fuse
 # A call's number, the lengths of its body, data and reply, and a checksum.
 HEADER = struct.Struct("<QIIII")
 PREAMBLE = b"varvemount\x01\x01\0\0\0\0"
-NO_ENTRY, REFUSED, READ_ONLY = 1, 8, 9
+NO_ENTRY, REFUSED, READ_ONLY, INVALID = 1, 8, 9, 11
 # Root, who claims that it may write.
-CALLER = bytes([1, 0, 0, 0, 0, 0])
+CALLER = bytes([1, 0, 0, 0, 0, 0, 0])
 
 
 def make_key(node, share, name, *flags):
@@ -225,6 +225,14 @@ def test_the_port_believes_only_the_key(node, tmp_path):
         }.items():
             assert ask(request) == REFUSED, name
         assert ask(b"\6" + CALLER + own + b"\0", b"data") == READ_ONLY
+        assert ask(b"\4" + CALLER + own + bytes([10, 1])) == INVALID
+
+        with Mount(node, "ours", tmp_path / "writer") as writer, open(writer / "locked", "wb") as held:
+            assert try_lock(held)
+            file = own[:-1] + number(os.fstat(held.fileno()).st_ino)
+            in_the_way = ask(b"\4" + CALLER + file + bytes([9, 1, 1, 4, 0, 99, 0, 0]))
+            assert in_the_way[1:7] == bytes([1, 0, 0, 4, 5, 14]), "it shows the range, but not the holder"
+            (writer / "locked").unlink()
 
         greedy = b"\5" + CALLER + own + b"\0" + number(MIB)
         malformed = [

@@ -7,6 +7,7 @@ import subprocess
 from contextlib import ExitStack, contextmanager
 
 import pytest
+from cluster import stopped
 from conftest import discard
 from data import assert_same, noise
 from harness import GIB, KIB, MIB, PATIENCE_SECONDS, Node, wait_for
@@ -622,6 +623,25 @@ def test_an_xid_that_is_used_again_is_no_retransmission(nfs, connect, top):
     later = connect(stamp=60)
     later.xid = 1
     assert later.mkdir(top, "d") == made
+
+
+@pytest.mark.soak
+def test_a_client_carries_on_through_another_node(make_cluster):
+    first, second, _ = make_cluster().nodes
+    first.run("share", "create", "home", "--mode", "777")
+    first.run("share", "allow", "home", "--add", first.clients)
+    first.run("share", "move", "home", "--node", second.name)
+    with Nfs3(second.nfs_port, second.listen) as old, Nfs3(first.nfs_port, first.listen) as new:
+        top = old.mount("/home")
+        new.xid = old.xid
+        file = put(old, top, "f", b"old")
+        with stopped(second.process.pid):
+            old.send(old.record(NFS, 3, Procedure.WRITE, opaque(file) + u64(0) + u32(3, 2) + opaque("bad")))
+            assert new.create(top, "f", mode=0o644) == file
+            new.write(file, 0, b"new")
+        with pytest.raises(ConnectionError):
+            old.receive()
+        assert new.read(file)[0] == b"new"
 
 
 # Other programs.

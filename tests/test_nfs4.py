@@ -8,10 +8,12 @@ import pytest
 from conftest import discard
 from data import assert_same, noise
 from harness import MIB, Node, wait_for
+from network import can_make_namespaces, ip
 from nfs import NfsError, auth_sys, opaque, u32, u64
 from nfs4 import ANONYMOUS, CURRENT, GET_HANDLE, READ, TO_THE_END, WRITE, Code, Denied, Nfs4, op
 
 numbers = itertools.count()
+FLOATING = "10.1.0.100"
 NEW = v4.guarded(mode=0o666)
 
 
@@ -58,6 +60,14 @@ def obstacle(client, handle, offset=0, length=TO_THE_END, mode=WRITE):
         return client.on(handle, v4.probe_lock(offset, length, mode))
     except Denied as denied:
         return denied.lock
+
+
+def status_of(client, handle):
+    try:
+        client.on(handle, v4.get_attrs("size"))
+    except NfsError as error:
+        return str(error)
+    return "OK"
 
 
 def restart(node, *clients):
@@ -356,15 +366,7 @@ def test_an_unlinked_file_lives_until_its_last_close(nfs, other, top):
     assert nfs.on(handle, v4.read(second)) == (True, b"kept")
     assert nfs.on(handle, v4.get_attrs("links")) == {"links": 0}
     nfs.on(handle, v4.close(second))
-    wait_for(lambda: is_stale(nfs, handle), "the file to go")
-
-
-def is_stale(client, handle):
-    try:
-        client.on(handle, v4.get_attrs("size"))
-    except NfsError as error:
-        return str(error) == "STALE"
-    return False
+    wait_for(lambda: status_of(nfs, handle) == "STALE", "the file to go")
 
 
 def test_a_client_has_only_so_many_opens(nfs, other, top):
@@ -430,7 +432,7 @@ def test_clients_reclaim_after_a_kill_and_nobody_waits_for_them(node, connect):
     assert not obstacle(newcomer, handle, 100, 1)
     assert nfs.on(unlinked.handle, v4.read(kept)) == (True, b"kept")
     nfs.on(unlinked.handle, v4.close(kept))
-    wait_for(lambda: is_stale(nfs, unlinked.handle), "the unlinked file to go")
+    wait_for(lambda: status_of(nfs, unlinked.handle) == "STALE", "the unlinked file to go")
 
 
 def test_a_change_whose_reply_died_with_the_node_is_made_once(node, top, connect):
@@ -456,19 +458,37 @@ def test_a_change_whose_reply_died_with_the_node_is_made_once(node, top, connect
 
 
 @pytest.mark.soak
-def test_a_client_reclaims_from_another_node(make_cluster):
-    first, second, third = make_cluster().nodes
+@pytest.mark.skipif(not can_make_namespaces(), reason="needs root, for network namespaces")
+def test_locks_follow_an_address_from_node_to_node(make_cluster):
+    cluster = make_cluster()
+    first, second, third = cluster.nodes
+    for node in (first, second):
+        node.restart("--listen", "0.0.0.0", "--cluster-listen", node.listen)
+        cluster.wait_healthy()
     first.run("share", "create", "moved", "--owner", "0:0")
-    first.run("share", "allow", "moved", "0.0.0.0/0")
+    first.run("share", "allow", "moved", "10.1.0.0/24")
     first.run("share", "move", "moved", "--node", first.name)
-    with Nfs4(first.nfs_port, host=first.listen) as nfs, Nfs4(third.nfs_port, host=third.listen) as other:
-        handle, opened = nfs.begin().open(nfs.find("moved"), "file", NEW)
-        nfs.on(handle, v4.lock(opened, 0, 20), v4.write(CURRENT, 0, b"kept"))
-        first.kill()
-        assert obstacle(other.begin(), handle) == (0, 20, WRITE)
-        nfs.address = (second.listen, second.nfs_port)
-        nfs.reconnect()
+    ip("-n", first.host.name, "address", "add", f"{FLOATING}/24", "dev", "eth1")
+
+    def fail_over(source, target, length):
+        nfs.close()
+        for node, change in ((source, "delete"), (target, "add")):
+            ip("-n", node.host.name, "address", change, f"{FLOATING}/24", "dev", "eth1")
+        ip("neighbour", "flush", "to", FLOATING)
+        nfs.connect()
+        with fails("BADSESSION"):
+            nfs.run(v4.PUT_ROOT)
         nfs.begin(reclaims=True)
-        held = nfs.on(handle, v4.open_file(reclaim=True), v4.lock(CURRENT, 0, 10, reclaim=True))
+        held = nfs.on(handle, v4.open_file(reclaim=True), v4.lock(CURRENT, 0, length, reclaim=True))
         assert nfs.on(handle, v4.RECLAIM_COMPLETE, v4.read(held)) == (True, b"kept")
-        assert (obstacle(other, handle), obstacle(other, handle, 10)) == ((0, 10, WRITE), None)
+        assert (obstacle(other, handle), obstacle(other, handle, length)) == ((0, length, WRITE), None)
+
+    # They are one machine's mounts through two nodes.
+    with Nfs4(2049, "same", host=FLOATING) as nfs, Nfs4(2049, "same", host=third.listen) as other:
+        handle, opened = nfs.begin().open(nfs.find("moved"), "file", NEW)
+        nfs.on(handle, v4.lock(opened, 0, 40), v4.write(CURRENT, 0, b"kept"))
+        other.begin().on(handle, v4.open_file())
+        fail_over(first, second, 30)
+        fail_over(second, first, 20)
+        first.kill()
+        fail_over(first, second, 10)

@@ -31,7 +31,8 @@ MOUNTS = {
     "nfs41": "mount -t nfs -o vers=4.1,port={nfs} $SERVER:/work /mnt",
     # It names no version, so the client has to find one.
     "nfs42": "mount -t nfs -o port={nfs} $SERVER:/work /mnt",
-    "smb": f"PASSWD='{PASSWORD}' mount -t cifs -o port={{smb}},user=guest-test //$SERVER/work /mnt",
+    # SQLite turns a shared lock into an exclusive one, which SMB's locks do not allow.
+    "smb": f"PASSWD='{PASSWORD}' mount -t cifs -o port={{smb}},user=guest-test,nobrl //$SERVER/work /mnt",
 }
 
 FRAME = """
@@ -135,7 +136,6 @@ attach
 PJDFSTEST = """
 cat >/run/pjdfstest.toml <<'CONFIG'
 [features]
-posix_fallocate = {}
 rename_ctime = {}
 utime_now = {}
 utimensat = {}
@@ -146,10 +146,17 @@ allow_remount = true
 entries = [["nobody", "nogroup"], ["daemon", "daemon"]]
 CONFIG
 NO_COLOR=1 ./program -c /run/pjdfstest.toml -p /mnt -s /run || true
+# These leave files open, which would keep the others from remounting.
+sed -i '1a posix_fallocate = {}' /run/pjdfstest.toml
+NO_COLOR=1 ./program -c /run/pjdfstest.toml -p /mnt posix_fallocate || true
 """
 
 # What the protocols force. docs/nfs4.md says why.
-FORCED_FAILURES: dict[str, set[str]] = {"nfs3": {"utimensat::y2038"}, "nfs41": set(), "nfs42": set()}
+FORCED_FAILURES: dict[str, set[str]] = {
+    "nfs3": {"utimensat::y2038", "unlink::open_file_not_freed"},
+    "nfs41": set(),
+    "nfs42": set(),
+}
 
 FSX = """
 cat >/run/fsx.toml <<'CONFIG'
@@ -193,21 +200,9 @@ def guest(make_node, tmp_path):
     return run
 
 
-def pack_tree(tmp_path):
-    subprocess.run(
-        [
-            "tar",
-            "-cf",
-            tmp_path / "tree.tar",
-            "--transform",
-            "s,^,tree/,",
-            "crates/nfs",
-            "crates/share",
-            "docs",
-        ],
-        cwd=REPO,
-        check=True,
-    )
+def pack_tree(tmp_path, *directories):
+    command = ["tar", "-cf", tmp_path / "tree.tar", "--transform", "s,^,tree/,", *directories]
+    subprocess.run(command, cwd=REPO, check=True)
 
 
 def copy_suite(variable, tmp_path):
@@ -241,7 +236,7 @@ def test_real_work_over_nfs_goes_on_through_a_kill(guest, protocol, tmp_path):
                     client.on(client.find("work", "locked"), v4.probe_lock(0, 1))
             client.on(client.find("work"), v4.mkdir("checked"))
 
-    pack_tree(tmp_path)
+    pack_tree(tmp_path, "crates/nfs", "crates/share", "docs")
     node.run("snapshot", "create", "work@empty")
     guest(
         protocol,
@@ -254,7 +249,7 @@ def test_real_work_over_nfs_goes_on_through_a_kill(guest, protocol, tmp_path):
 def test_real_work_over_smb(guest, tmp_path):
     if os.geteuid() != 0 or not shutil.which("smbd", path="/usr/sbin"):
         pytest.skip("needs root, and: apt-get install samba samba-vfs-modules libnss-wrapper")
-    pack_tree(tmp_path)
+    pack_tree(tmp_path, "crates/nbd")
     guest.node.run("share", "export", "work", "--smb")
     guest.node.run("share", "user", "add", "work", "guest-test", "--password-stdin", input=PASSWORD)
     guest("smb", WORK + CHECK)

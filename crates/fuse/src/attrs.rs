@@ -85,16 +85,16 @@ impl Mount {
         handle: Option<u64>,
         drops_privileges: bool,
     ) -> Answer {
-        if let (Some(_), Some(handle)) = (edit.size_bytes, handle) {
-            self.usable(handle).await?;
-        }
         self.settle_node(node).await;
         if drops_privileges && edit.mode.is_none() && privileges(&node.attr.get()) != 0 {
             self.ask(node).await?;
             edit.mode = Some(node.attr.get().mode & !privileges(&node.attr.get()));
         }
-        let asked = Instant::now();
-        node.learn_own(self.files.edit(&self.caller_as(uid, 0), node.id, edit).await?, asked);
+        let (caller, asked) = (self.changer(node, uid).await?, Instant::now());
+        if let (Some(_), Some(handle)) = (edit.size_bytes, handle) {
+            self.handle(handle)?.check_locks()?;
+        }
+        node.learn_own(self.files.edit(&caller, node.id, edit).await?, asked);
         let (attr, life) = self.tell(node);
         Ok(Reply::stat(node.number, &attr, life))
     }

@@ -3,6 +3,7 @@
 use crate::Options;
 use crate::reply::{Answer, Errno, Reply};
 use bytes::Bytes;
+use rustix::fs::{AtFlags, CWD, Statx, StatxAttributes, StatxFlags, statfs, statx};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 use std::ffi::CString;
 use std::fs::File;
@@ -25,6 +26,7 @@ const MOST_SPARES: usize = 16;
 const MOST_SLICES: usize = 1000;
 const NOTIFY_INVAL_INODE: i32 = 2;
 const NOTIFY_STORE: i32 = 4;
+const FUSE_MAGIC: rustix::fs::FsWord = 0x6573_5546;
 const HELPER: &str = "fusermount3";
 
 type Spares = Arc<Mutex<Vec<Vec<u8>>>>;
@@ -120,6 +122,8 @@ impl Device {
 /// Unmounts when it is dropped.
 pub struct MountPoint {
     path: Option<PathBuf>,
+    /// Tells it from another mount at that path.
+    device: (u32, u32),
     by_helper: bool,
 }
 
@@ -129,6 +133,15 @@ fn c_string(bytes: &[u8]) -> io::Result<CString> {
 
 fn checked(status: i32) -> io::Result<()> {
     if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+/// It sends no request to a FUSE file system.
+fn look_at(path: &Path) -> io::Result<Statx> {
+    Ok(statx(CWD, path, AtFlags::STATX_DONT_SYNC, StatxFlags::empty())?)
+}
+
+fn device_at(path: &Path) -> io::Result<(u32, u32)> {
+    look_at(path).map(|found| (found.stx_dev_major, found.stx_dev_minor))
 }
 
 fn run_helper(arguments: &[&str], path: &Path, input: Stdio) -> io::Result<()> {
@@ -184,10 +197,15 @@ pub fn mount(share: &str, path: &Path, options: &Options) -> io::Result<(Device,
     if !std::fs::metadata(&path)?.is_dir() {
         return Err(io::Error::from_raw_os_error(libc::ENOTDIR));
     }
+    if statfs(&path)?.f_type == FUSE_MAGIC
+        && look_at(&path)?.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)
+    {
+        return Err(io::Error::other("something is mounted there already; unmount it first"));
+    }
     let name = share.replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "_");
     let by_helper = !rustix::process::geteuid().is_root();
     let file = if by_helper { mount_by_helper } else { mount_directly }(&name, &path, options)?;
-    let point = MountPoint { path: Some(path), by_helper };
+    let point = MountPoint { device: device_at(&path)?, path: Some(path), by_helper };
     rustix::io::ioctl_fionbio(&file, true)?;
     // Without an interest in errors, an unmount would go unseen.
     let interest = Interest::READABLE | Interest::ERROR;
@@ -197,7 +215,7 @@ pub fn mount(share: &str, path: &Path, options: &Options) -> io::Result<(Device,
 }
 
 impl MountPoint {
-    /// Someone else has unmounted it, and the path may by now be another mount's.
+    /// Someone else has unmounted it, and its device number may by now be another mount's.
     pub fn disown(&mut self) {
         self.path = None;
     }
@@ -205,6 +223,10 @@ impl MountPoint {
     /// Files that are open stay so. It may wait for requests to be served.
     pub fn unmount(&mut self) -> io::Result<()> {
         let Some(path) = self.path.take() else { return Ok(()) };
+        if !device_at(&path).is_ok_and(|device| device == self.device) {
+            tracing::warn!("{} no longer leads to this mount, and is left as it is", path.display());
+            return Ok(());
+        }
         if self.by_helper {
             return run_helper(&["-u", "-z"], &path, Stdio::null());
         }

@@ -63,7 +63,7 @@ struct Mount {
     /// When this mount last took a name from a file, and from a directory. It does not know which
     /// one's attributes that has changed.
     unlinked: Cell<[Instant; 2]>,
-    /// The threads that have been told `ESTALE`, and when each was last heard from.
+    /// The threads whose open has been told `ESTALE`, and when each was last heard from.
     retrying: RefCell<FxHashMap<u32, Instant>>,
     holder: HolderId,
     holdings: RefCell<FxHashMap<ShareId, Rc<Holding>>>,
@@ -142,6 +142,7 @@ pub async fn mount(files: Files, share: &ShareInfo, path: &Path, options: Option
         is_stopping: false.into(),
     });
     mount.greet().await?;
+    mount.announce(share.id).await;
     Ok(Mounted { point, mount })
 }
 

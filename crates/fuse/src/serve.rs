@@ -135,9 +135,13 @@ impl Mount {
             Some(_) if self.is_stopping.get() => self.device.reply(header.unique, Err(Errno(libc::ENOTCONN))),
             Some(operation) => {
                 let mount = self.clone();
+                let opens = matches!(
+                    operation,
+                    Operation::Open { .. } | Operation::Create { .. } | Operation::OpenDirectory
+                );
                 let mut task: LocalFuture<()> = Box::pin(async move {
                     let answer = mount.answer(header, operation).await;
-                    if matches!(answer, Err(Errno(libc::ESTALE))) {
+                    if opens && matches!(answer, Err(Errno(libc::ESTALE))) {
                         mount.retrying.borrow_mut().insert(header.thread, Instant::now());
                     }
                     mount.device.reply(header.unique, answer);

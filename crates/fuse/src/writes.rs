@@ -101,13 +101,10 @@ impl Mount {
     }
 
     async fn store(self: &Rc<Self>, node: &Node, file: &Use, piece: Piece) -> Answer<Changed> {
-        if !file.lockers.borrow().is_empty() {
-            self.hold(node.id.share).await?;
-        }
+        let caller = self.changer(node, if file.drops_privileges.get() { NOBODY } else { 0 }).await?;
         if piece.number <= file.losses.get().1 {
             return Err(Errno(libc::EIO));
         }
-        let caller = self.caller_as(if file.drops_privileges.get() { NOBODY } else { 0 }, 0);
         Ok(self.files.write(&caller, node.id, piece.offset, piece.data).await?)
     }
 
@@ -180,7 +177,8 @@ impl Mount {
             _ => return Err(Errno(libc::EOPNOTSUPP)),
         };
         let (handle, grow) = (self.settled(number).await?, mode & libc::FALLOC_FL_KEEP_SIZE == 0);
-        let (caller, asked) = (self.caller_as(uid, 0), Instant::now());
+        let (caller, asked) = (self.changer(&handle.node, uid).await?, Instant::now());
+        handle.check_locks()?;
         handle.node.learn_own(self.files.allocate(&caller, handle.node.id, range, zero, grow).await?, asked);
         Ok(Reply::default())
     }
@@ -188,7 +186,8 @@ impl Mount {
     /// Each end is a handle and an offset.
     pub async fn copy(self: &Rc<Self>, uid: u32, from: (u64, u64), to: (u64, u64), length: u64) -> Answer {
         let (source, target) = (self.settled(from.0).await?, self.settled(to.0).await?);
-        let (caller, length, mut done) = (self.caller_as(uid, 0), length.min(COPY_BYTES), 0);
+        let (caller, length, mut done) = (self.changer(&target.node, uid).await?, length.min(COPY_BYTES), 0);
+        target.check_locks()?;
         while done < length {
             let (from, to) = ((source.node.id, from.1 + done), (target.node.id, to.1 + done));
             let asked = Instant::now();

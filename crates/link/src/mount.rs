@@ -11,7 +11,7 @@ use crate::message::{Ask, Lane, Reply, Told, UNIT_BYTES, decode, encode};
 use bytes::Bytes;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep};
 use varve_cluster::NodeId;
@@ -90,13 +90,14 @@ impl Shared {
         nodes.iter().copied().chain(home.map(|home| home.node)).find_map(target)
     }
 
-    /// One try.
+    /// One try. A change that may have been made already comes with the time of its first sending.
     async fn send(
         &self,
         lane: Lane,
         wanted: Option<Target>,
         ask: &Ask,
         data: &Bytes,
+        first_sent: Option<SystemTime>,
     ) -> Outcome<(Told, Bytes)> {
         let body = encode(ask);
         if body.len().max(data.len()) > MOST_BYTES {
@@ -107,6 +108,10 @@ impl Shared {
             Stuck::Unreachable(error) if !self.is_connected.get() => error!(NotFound, "{error}").into(),
             Stuck::Unreachable(error) | Stuck::Busy(error) => error.into(),
         })?;
+        // By the wall clock, which goes on while this machine sleeps and the share forgets.
+        if first_sent.is_some_and(|at| at.elapsed().is_ok_and(|age| age > PATIENCE)) {
+            return Err(error!(Conflict, "a change was never answered, and is too old to be repeated").into());
+        }
         let lost = || error!(Unavailable, "the connection to a node has been lost; see `varve status`");
         let frame = line.call(&body, data, ask.reply_bytes()).await.ok_or_else(lost)?;
         let Reply { changes, outcome } = decode(&frame.body).ok_or_else(misanswered)?;
@@ -130,7 +135,7 @@ impl Shared {
             self.last_key.update(|key| key + 1);
             caller.once.get_or_insert(Once::new(self.last_key.get()));
         }
-        let mut tries = 0usize;
+        let (first_sent, mut tries) = (ask.changer().map(|_| SystemTime::now()), 0usize);
         loop {
             if let Some(share) =
                 share.filter(|share| self.hints.borrow_mut().is_survey_due(*share, Instant::now()))
@@ -144,7 +149,7 @@ impl Shared {
                 _ => self.target(lane, share, nodes),
             };
             let patience = if self.is_connected.get() { PATIENCE } else { FIRST_PATIENCE };
-            match self.send(lane, wanted, &ask, &data).await {
+            match self.send(lane, wanted, &ask, &data, first_sent.filter(|_| tries > 0)).await {
                 Err(fault) if fault.may_pass() && began.elapsed() < patience => {}
                 outcome => return outcome,
             }
@@ -167,7 +172,7 @@ impl Shared {
     /// One try, as for all hints.
     async fn inquire(&self, share: ShareId, ask: Ask) -> Option<Told> {
         let wanted = self.target(Lane::Control, Some(share), &[]);
-        self.send(Lane::Control, wanted, &ask, &Bytes::new()).await.ok().map(|(told, _)| told)
+        self.send(Lane::Control, wanted, &ask, &Bytes::new(), None).await.ok().map(|(told, _)| told)
     }
 
     async fn survey(&self, share: ShareId) {

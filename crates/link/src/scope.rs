@@ -148,7 +148,11 @@ impl Scope {
         }
         // A joined share that is offline must not hold up the others.
         drop(turn);
-        let info = timeout(TRUSTED, self.shares.info(share)).await.map_err(|_| slow())??;
+        let info = match timeout(TRUSTED, self.shares.info(share)).await {
+            // The cause may name a share that is out of reach.
+            Err(_) | Ok(Err(Fault::Storage(_))) => return Err(slow().into()),
+            Ok(info) => info?,
+        };
         if info.identity == top.info.identity {
             return Err(Fault::Stale);
         }

@@ -14,7 +14,8 @@ use varve_client::{Client, Operation};
 use varve_cluster::{DriveId, NodeId, StoreRecord};
 use varve_io::{Payload, Result, crc32c};
 use varve_share::{
-    Caller, Fault, FileId, MAX_FILE_BYTES, MAX_IO_BYTES, Outcome, Route, ShareId, Shares, Via,
+    Answer, Call, Caller, Fault, FileId, Lock, MAX_FILE_BYTES, MAX_IO_BYTES, Outcome, Route, ShareId, Shares,
+    Via,
 };
 use varve_store::{BLOCK_BYTES, SessionId, Store};
 
@@ -72,9 +73,7 @@ impl Service {
                 Box::pin(self.survey(share, nodes_sum)).await.map(Told::Survey)
             }
             Ask::Holders { file, window } => Box::pin(self.holders(file, window)).await.map(Told::Holders),
-            Ask::Call { caller, file, call } => {
-                self.shares.call(&admit(caller), file, call).await.map(Told::Answer)
-            }
+            Ask::Call { caller, file, call } => self.call(admit(caller), file, call).await.map(Told::Answer),
             Ask::Read { caller, file, offset, length } => {
                 self.shares.read(&admit(caller), file, offset, length.min(MAX_IO_BYTES)).await.map(|read| {
                     payload = read.bytes;
@@ -84,6 +83,22 @@ impl Service {
             Ask::Write { caller, file, offset } => self.write(admit(caller), file, offset, data).await,
         };
         (Reply { changes: shares[0].map_or(0, |share| self.shares.changes(share)), outcome }, payload)
+    }
+
+    async fn call(&self, caller: Caller, file: FileId, call: Call) -> Outcome<Answer> {
+        let own = match &call {
+            // No mount needs it, and no memory is charged for its long reply.
+            Call::Locks(_) => return Err(Fault::Invalid),
+            Call::Lock { lock, .. } | Call::TestLock(lock) => Some(lock.holder),
+            _ => None,
+        };
+        Ok(match self.shares.call(&caller, file, call).await? {
+            // Whoever knows a holder's number can drop its locks.
+            Answer::Conflict(Some(other)) if Some(other.holder) != own => {
+                Answer::Conflict(Some(Lock { holder: 0, owner: 0, ..other }))
+            }
+            answer => answer,
+        })
     }
 
     async fn write(&self, caller: Caller, file: FileId, offset: u64, data: Bytes) -> Outcome<Told> {

@@ -1,8 +1,9 @@
 //! The bytes that calls and their replies may hold.
 //!
 //! Invariants: a call takes its charge before its buffer exists. It may then take one more, for a long
-//! reply, from another half of the budget; and what holds bytes of that half needs nothing else to
-//! finish. Limits are passed in one order, the narrowest first. So no waits go in a circle.
+//! reply, from another part of the budget; and what holds bytes of that part needs nothing else to
+//! finish. Limits are passed in one order, the narrowest first. So no waits go in a circle. Short calls
+//! have a part of their own, so that writes which wait for one share do not keep all others unread.
 
 use std::cell::OnceCell;
 use std::rc::Rc;
@@ -12,16 +13,18 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 /// Part of each call's charge: its task, and a reply that has asked for no [`Room`].
 pub const BASE_BYTES: usize = 8 << 10;
+const SHORT_RECORD_BYTES: usize = 4 << 10;
 
 #[derive(Clone, Copy)]
-enum Half {
-    Calls,
+enum Part {
+    ShortCalls,
+    LongCalls,
     Replies,
 }
 
 /// The limit of a node, a client address or a connection.
 pub struct Limit {
-    halves: [Semaphore; 2],
+    parts: [Semaphore; 3],
     bytes: usize,
 }
 
@@ -35,11 +38,11 @@ impl Limit {
     }
 
     fn new(bytes: usize) -> Self {
-        Self { halves: [Semaphore::new(bytes / 2), Semaphore::new(bytes / 2)], bytes }
+        Self { parts: [2, 3, 3].map(|eighths| Semaphore::new(bytes / 8 * eighths)), bytes }
     }
 
-    async fn take(&self, half: Half, bytes: u32) -> SemaphorePermit<'_> {
-        let free = &self.halves[half as usize];
+    async fn take(&self, part: Part, bytes: u32) -> SemaphorePermit<'_> {
+        let free = &self.parts[part as usize];
         match free.try_acquire_many(bytes) {
             Ok(permit) => permit,
             Err(_) => free.acquire_many(bytes).await.expect("the budget is never closed"),
@@ -60,23 +63,24 @@ impl Account {
     }
 
     pub async fn charge_call(self: &Rc<Self>, record_bytes: usize) -> Charge {
-        self.charge(Half::Calls, record_bytes + BASE_BYTES).await
+        let part = if record_bytes <= SHORT_RECORD_BYTES { Part::ShortCalls } else { Part::LongCalls };
+        self.charge(part, record_bytes + BASE_BYTES).await
     }
 
-    async fn charge(self: &Rc<Self>, half: Half, bytes: usize) -> Charge {
-        let own = self.own.take(half, bytes as u32).await;
-        let client = self.client.take(half, bytes as u32).await;
-        self.node.take(half, bytes as u32).await.forget();
+    async fn charge(self: &Rc<Self>, part: Part, bytes: usize) -> Charge {
+        let own = self.own.take(part, bytes as u32).await;
+        let client = self.client.take(part, bytes as u32).await;
+        self.node.take(part, bytes as u32).await.forget();
         client.forget();
         own.forget();
-        Charge { account: self.clone(), half, bytes }
+        Charge { account: self.clone(), part, bytes }
     }
 }
 
 /// Dropping it gives the bytes back.
 pub struct Charge {
     account: Rc<Account>,
-    half: Half,
+    part: Part,
     bytes: usize,
 }
 
@@ -85,7 +89,7 @@ impl Charge {
         self.bytes -= bytes;
         let Account { own, client, node } = &*self.account;
         for limit in [&**node, client, own] {
-            limit.halves[self.half as usize].add_permits(bytes);
+            limit.parts[self.part as usize].add_permits(bytes);
         }
     }
 }
@@ -112,7 +116,7 @@ impl Room {
     pub async fn reserve(&self, bytes: usize) {
         let Some(Charge { account, .. }) = &self.call else { return };
         if self.reply.get().is_none() {
-            let charge = account.charge(Half::Replies, bytes.min(crate::rpc::MAX_RECORD_BYTES)).await;
+            let charge = account.charge(Part::Replies, bytes.min(crate::rpc::MAX_RECORD_BYTES)).await;
             self.reply.get_or_init(|| charge);
         }
     }

@@ -18,18 +18,20 @@ use bytes::{Buf, BufMut, Bytes};
 use smallvec::SmallVec;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, BufReader};
 use tokio::sync::Notify;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use varve_cluster::Lease;
 
 use crate::budget::{Account, Charge, Room};
 use crate::programs::Service;
-use crate::rpc::{self, Call, Header, LAST_FRAGMENT, MAX_RECORD_BYTES};
+use crate::rpc::{self, Call, Header, LAST_FRAGMENT, MAX_RECORD_BYTES, Refusal};
 use crate::xdr::{Reader, Writer};
 
 /// The most calls between arrival and reply. Further ones wait in the socket.
 pub const MAX_IN_FLIGHT: usize = 256;
 /// How long a shutdown waits for calls to finish and clients to take their replies.
 pub const STOP_TIME: Duration = Duration::from_secs(5);
+/// For how long a change in doubt is tried again.
+const RETRY_TIME: Duration = Duration::from_secs(60);
 const MAX_FRAGMENTS: usize = 4096;
 /// Short records are copied out of this buffer, so none pins more than it is charged for. Long ones
 /// bypass it.
@@ -49,6 +51,7 @@ pub struct Connection {
     service: Rc<dyn Service>,
     account: Rc<Account>,
     peer: IpAddr,
+    local: IpAddr,
     /// The node's, when the connection came.
     lease: Lease,
     in_flight: Cell<usize>,
@@ -66,11 +69,18 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(service: Rc<dyn Service>, account: Rc<Account>, peer: IpAddr, lease: Lease) -> Rc<Self> {
+    pub fn new(
+        service: Rc<dyn Service>,
+        account: Rc<Account>,
+        peer: IpAddr,
+        local: IpAddr,
+        lease: Lease,
+    ) -> Rc<Self> {
         Rc::new(Self {
             service,
             account,
             peer,
+            local,
             lease,
             in_flight: Cell::new(0),
             has_room: Notify::new(),
@@ -186,7 +196,9 @@ impl Connection {
             Header::Reply => return Ok(()),
             Header::Refused { xid, why } => self.post(rpc::refuse(xid, why), room),
             Header::Call(call) => {
-                tokio::task::spawn_local(self.clone().answer(Call { room, ..call }, record));
+                tokio::task::spawn_local(
+                    self.clone().answer(Call { room, local: self.local, ..call }, record),
+                );
             }
         }
         self.in_flight.update(|count| count + 1);
@@ -195,11 +207,19 @@ impl Connection {
     }
 
     async fn answer(self: Rc<Self>, call: Call, args: Reader) {
-        let mut out = rpc::accept(call.xid);
-        if let Err(why) = self.service.answer(&call, args, &mut out).await {
-            out = rpc::refuse(call.xid, why);
+        let began = Instant::now();
+        loop {
+            let mut out = rpc::accept(call.xid);
+            match self.service.answer(&call, args.clone(), &mut out).await {
+                Ok(()) => return self.post(out, call.room),
+                Err(Refusal::InDoubt) => sleep(Duration::from_secs(1)).await,
+                Err(why) => return self.post(rpc::refuse(call.xid, why), call.room),
+            }
+            if self.is_closed.get() || !self.lease.holds() || began.elapsed() > RETRY_TIME {
+                self.is_closed.set(true);
+                return self.wake_sender();
+            }
         }
-        self.post(out, call.room);
     }
 
     fn post(&self, mut reply: Writer, room: Room) {
@@ -210,6 +230,10 @@ impl Connection {
         let mut outbox = self.outbox.borrow_mut();
         reply.into_parts(|part| outbox.push_back((part, None)));
         outbox.back_mut().expect("a reply has a header").1 = Some(room);
+        self.wake_sender();
+    }
+
+    fn wake_sender(&self) {
         if let Some(sender) = self.sender.take() {
             sender.wake();
         }
@@ -217,6 +241,9 @@ impl Connection {
 
     /// Ready when the last reply has gone.
     fn poll_send(&self, context: &mut Context, sink: &mut (impl AsyncWrite + Unpin)) -> Poll<io::Result<()>> {
+        if self.is_closed.get() {
+            return Poll::Ready(Err(io::Error::other("its change waits for a share; see `varve status`")));
+        }
         let mut outbox = self.outbox.borrow_mut();
         let mut turn_bytes = 0;
         while !outbox.is_empty() {

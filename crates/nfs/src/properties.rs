@@ -54,6 +54,8 @@ fn framed(record: &[u8]) -> Vec<u8> {
 struct Sleeper {
     begun: Cell<usize>,
     finished: Cell<usize>,
+    /// So many tries end in doubt.
+    doubts: usize,
 }
 
 impl Service for Sleeper {
@@ -66,6 +68,9 @@ impl Service for Sleeper {
         Box::pin(async move {
             let (seconds, bytes) = (args.u32()?, args.u32()? as usize);
             self.begun.update(|count| count + 1);
+            if self.begun.get() <= self.doubts {
+                return Err(Refusal::InDoubt);
+            }
             call.room.reserve(bytes).await;
             sleep(Duration::from_secs(seconds.into())).await;
             let mut payload = Default::default();
@@ -77,7 +82,7 @@ impl Service for Sleeper {
     }
 }
 
-/// One client of a node that has the least memory.
+/// One client of a node that has little memory.
 struct Rig {
     service: Rc<Sleeper>,
     node: Arc<Limit>,
@@ -88,7 +93,7 @@ struct Rig {
 
 impl Rig {
     fn run(test: impl AsyncFnOnce(Self)) {
-        let node = Arc::new(Limit::of_node(MIN_MEMORY_BYTES));
+        let node = Arc::new(Limit::of_node(2 * MIN_MEMORY_BYTES));
         let rig = Self {
             service: Rc::default(),
             client: Rc::new(Limit::of_client(&node)),
@@ -104,8 +109,10 @@ impl Rig {
         let (ours, theirs) = tokio::io::duplex(pipe_bytes);
         let (source, sink) = tokio::io::split(theirs);
         let account = Account::new(self.node.clone(), self.client.clone());
-        let (connection, stop) =
-            (Connection::new(self.service.clone(), account, PEER, self.lease.clone()), self.stop.clone());
+        let (connection, stop) = (
+            Connection::new(self.service.clone(), account, PEER, PEER, self.lease.clone()),
+            self.stop.clone(),
+        );
         (ours, spawn_local(connection.serve(source, sink, async move { stop.notified().await })))
     }
 }
@@ -261,7 +268,7 @@ fn a_client_that_takes_no_replies_holds_only_its_share_and_not_for_long() {
         let (mut deaf, served) = rig.connect(64 << 10);
         deaf.write_all(&framed(&record(1, 0, MIB, b"")).repeat(50)).await.unwrap();
         sleep(Duration::from_secs(1)).await;
-        assert_eq!(rig.service.finished.get(), 4);
+        assert_eq!(rig.service.finished.get(), 6);
         let (mut other, _) = rig.connect(64 << 10);
         other.write_all(&framed(&record(2, 0, MIB, b""))).await.unwrap();
         assert_eq!(receive(&mut other).await.2, MIB as usize);
@@ -303,6 +310,33 @@ fn a_stop_answers_what_ends_in_time() {
         assert_eq!(receive(&mut pipe).await.0, 2);
         served.await.unwrap().unwrap();
         assert!(began.elapsed().as_secs() == STOP_TIME.as_secs() && pipe.read_u8().await.is_err());
+    });
+}
+
+#[test]
+fn a_change_in_doubt_is_tried_again_and_then_left_to_be_retransmitted() {
+    Rig::run(async |rig| {
+        let rig = Rig { service: Rc::new(Sleeper { doubts: 90, ..Sleeper::default() }), ..rig };
+        let ((mut first, served), (mut second, _)) = (rig.connect(1000), rig.connect(1000));
+        first.write_all(&framed(&record(1, 0, 0, b""))).await.unwrap();
+        assert!(first.read_u8().await.is_err() && served.await.unwrap().is_err());
+        second.write_all(&framed(&record(1, 0, 0, b""))).await.unwrap();
+        assert_eq!((receive(&mut second).await.0, rig.service.finished.get()), (1, 1));
+    });
+}
+
+#[test]
+fn long_calls_that_stall_do_not_hold_up_short_ones() {
+    Rig::run(async |rig| {
+        let mut stalled: Vec<_> = (0..20).map(|_| rig.connect(100)).collect();
+        for (pipe, _) in &mut stalled {
+            pipe.write_u32(LAST_FRAGMENT | MIB).await.unwrap();
+        }
+        sleep(Duration::from_secs(1)).await;
+        let (mut pipe, _) = rig.connect(1000);
+        pipe.write_all(&framed(&record(1, 0, 0, b""))).await.unwrap();
+        assert_eq!(receive(&mut pipe).await.0, 1);
+        assert!(!stalled.iter().any(|(_, served)| served.is_finished()));
     });
 }
 

@@ -234,9 +234,10 @@ impl Core {
             let mut socket = TcpStream::from_std(socket)?;
             socket.set_nodelay(true)?;
             SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE)?;
+            let local = socket.local_addr()?.ip().to_canonical();
             let (source, sink) = socket.split();
             let account = Account::new(self.gateway.limit.clone(), limit);
-            let connection = Connection::new(self.programs.clone(), account, peer, lease);
+            let connection = Connection::new(self.programs.clone(), account, peer, local, lease);
             connection.serve(source, sink, self.gateway.stopped()).await
         };
         match serve.await {

@@ -49,6 +49,9 @@ pub async fn answer(files: &Files, call: &Call, args: Reader, out: &mut Writer) 
     match carry_out(files, call, args, out).await {
         Ok(()) => {}
         Err(Failure::Rpc(refusal)) => return Err(refusal),
+        Err(Failure::Status(status::JUKEBOX)) if request::is_change(call.procedure) => {
+            return Err(Refusal::InDoubt);
+        }
         Err(Failure::Status(status)) => {
             out.truncate(start);
             out.u32(status);
@@ -61,12 +64,14 @@ pub async fn answer(files: &Files, call: &Call, args: Reader, out: &mut Writer) 
 }
 
 fn once(call: &Call, request: &Request, args: &[u8]) -> Option<Once> {
-    use Request::{Create, Link, Remove, Rename, SetAttr, Write};
-    Some(Once::new(match request {
-        Write { data, .. } => once::key(call, &[&args[..WRITE_HEADER_BYTES], &once::checksum(data)]),
-        SetAttr(_) | Create { .. } | Remove { .. } | Rename { .. } | Link { .. } => once::key(call, &[args]),
-        _ => return None,
-    }))
+    request::is_change(call.procedure).then(|| {
+        Once::new(match request {
+            Request::Write { data, .. } => {
+                once::key(call, &[&args[..WRITE_HEADER_BYTES], &once::checksum(data)])
+            }
+            _ => once::key(call, &[args]),
+        })
+    })
 }
 
 async fn carry_out(files: &Files, call: &Call, mut args: Reader, out: &mut Writer) -> Result<(), Failure> {

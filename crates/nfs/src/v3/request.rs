@@ -72,6 +72,10 @@ impl From<Malformed> for Failure {
     }
 }
 
+pub fn is_change(procedure: u32) -> bool {
+    matches!(procedure, 2 | 7..=15)
+}
+
 /// How many optional attributes follow the status of a procedure that has failed.
 pub fn attributes_on_failure(procedure: u32) -> usize {
     match procedure {

@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use tokio::time::Instant;
 use varve_io::mix;
-use varve_share::{Attr, Caller, FileId, Once};
+use varve_share::{Attr, Caller, FileId, HolderId, Once};
 
 use super::V4;
 use super::clients::{Client, Reply, Session};
@@ -58,6 +58,8 @@ pub struct Compound<'a> {
     /// What an earlier operation has learned of the current file, which saves asking again.
     pub attr: Option<Attr>,
     pub rights: Option<u32>,
+    /// The term of the locks that the running operation relies on. It may wait for longer than they last.
+    pub under: Option<(HolderId, u64)>,
     /// The running operation's, and the key of its earlier sending.
     pub intent: Option<Intent>,
     intent_key: Option<u128>,
@@ -79,6 +81,7 @@ impl<'a> Compound<'a> {
             saved: None,
             attr: None,
             rights: None,
+            under: None,
             intent: None,
             intent_key: None,
         }
@@ -147,6 +150,7 @@ impl<'a> Compound<'a> {
         {
             self.check_room(CHANGE_RESULT_BYTES, out)?;
         }
+        self.under = None;
         self.intent = self.request.intent.filter(|intent| intent.index == self.index);
         self.intent_key =
             self.intent.and_then(|intent| self.server.repeats.borrow_mut().take(self.call, intent));
@@ -224,7 +228,7 @@ impl<'a> Compound<'a> {
     /// For the one change that an operation makes.
     pub fn changer(&self) -> Caller {
         let key = self.intent_key.unwrap_or_else(|| self.key(self.index));
-        Caller { once: Some(Once::new(key)), ..self.caller.clone() }
+        Caller { once: Some(Once::new(key)), under: self.under, ..self.caller.clone() }
     }
 
     pub fn client(&self) -> Done<Rc<Client>> {

@@ -99,7 +99,7 @@ impl Compound<'_> {
     }
 
     /// Checks the stateid of a read or write. The share checks the caller's permissions.
-    pub async fn admit(&self, handle: Option<Handle>, stateid: Stateid, access: u32) -> Done<FileId> {
+    pub async fn admit(&mut self, handle: Option<Handle>, stateid: Stateid, access: u32) -> Done<FileId> {
         let handle = handle.ok_or(Status::NOFILEHANDLE)?;
         let (file, stateid) = (handle.file, handle.resolve(stateid)?);
         Status::ISDIR.unless(file != PSEUDO_ROOT)?;
@@ -112,8 +112,11 @@ impl Compound<'_> {
             _ => {
                 states.borrow().valid_for(&client, stateid, file)?;
                 // That may find the client's locks lost.
-                self.server.tenancy(&client, file.share).await?;
+                let tenancy = self.server.tenancy(&client, file.share).await?;
                 let states = states.borrow();
+                if states.on(file).any(|state| state.is_of(&client) && !state.held.is_empty()) {
+                    self.under = tenancy.term().map(|term| (client.holder, term));
+                }
                 let opened = states.access(states.valid_for(&client, stateid, file)?);
                 // A client that writes part of a page reads the rest.
                 Status::OPENMODE.unless(access == READ || opened & WRITE != 0)?;

@@ -13,7 +13,7 @@ use std::time::Duration;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::Instant;
-use varve_share::{Fault, FileId, HolderId, Lock, LockMode, Outcome, Renewal, ShareId};
+use varve_share::{Caller, Fault, FileId, HolderId, Lock, LockMode, Outcome, Renewal, ShareId};
 
 use super::V4;
 use super::clients::Client;
@@ -51,6 +51,10 @@ impl Tenancy {
             || (is_unsettled && !client.is_reclaiming.get())
     }
 
+    pub fn term(&self) -> Option<u64> {
+        self.term.get()
+    }
+
     /// Has it renewed before its next use.
     pub fn doubt(&self) {
         self.renewed.set(None);
@@ -81,6 +85,8 @@ pub enum Parting {
     Asked,
     /// It may have moved to another node.
     Silent,
+    /// It has been at another node, and is about to reclaim here.
+    Returning,
 }
 
 impl V4 {
@@ -110,8 +116,12 @@ impl V4 {
             if !tenancy.is_due(client, age) {
                 return Ok(());
             }
-            if let Err(fault) = self.renew(client, share, tenancy).await {
-                if matches!(fault, Fault::Stale | Fault::Refused) {
+            // Only a request begins a new term. A silent client may have restarted and mounted through
+            // another node, and its old life must not push out the new one.
+            let under =
+                tenancy.term.get().filter(|_| age == RENEWAL_INTERVAL).map(|term| (client.holder, term));
+            if let Err(fault) = self.renew(client, share, tenancy, under).await {
+                if matches!(fault, Fault::Stale | Fault::Refused | Fault::NoHolder) {
                     self.states.borrow_mut().revoke_locks(client, share);
                     client.tenancies.borrow_mut().remove(&share);
                 }
@@ -121,12 +131,18 @@ impl V4 {
         Status::DELAY.unless(!tenancy.is_due(client, age))
     }
 
-    async fn renew(&self, client: &Client, share: ShareId, tenancy: &Tenancy) -> Outcome<()> {
+    async fn renew(
+        &self,
+        client: &Client,
+        share: ShareId,
+        tenancy: &Tenancy,
+        under: Option<(HolderId, u64)>,
+    ) -> Outcome<()> {
         let (caller, holder, sent) = (client.caller(), client.holder, Instant::now());
         let is_listing = tenancy.wants_open.get() && !client.is_reclaiming.get();
         let open = is_listing.then(|| self.states.borrow().open_inodes(client, share));
         let renewal = Renewal { holder, life: client.verifier, lease_seconds: HOLDER_LEASE_SECONDS, open };
-        let standing = self.files.renew(&caller, share, renewal).await?;
+        let standing = self.files.renew(&Caller { under, ..caller.clone() }, share, renewal).await?;
         let has_lapsed = tenancy.term.get().is_some_and(|term| term != standing.term);
         if has_lapsed {
             tracing::warn!(
@@ -170,7 +186,7 @@ impl V4 {
                 }
             }
         } else if !inherited.is_empty() {
-            // Should the machine hold them through another node, the new term tells it of the loss.
+            // Should another gateway still serve them, the new term tells it of the loss.
             self.files.leave(&caller, share, client.holder).await?;
             tenancy.term.set(None);
             tenancy.doubt();
@@ -212,7 +228,16 @@ impl V4 {
                 }
             })
         };
-        client.tenancies.take().into_keys().map(leave).collect()
+        let is_to_leave = |tenancy: &Tenancy| match parting {
+            Parting::Asked => true,
+            // If this node has been paused or cut off, the silence may be its own.
+            Parting::Silent => {
+                tenancy.renewed.get().is_some_and(|at| at.elapsed() < RENEWAL_INTERVAL + LENIENCE)
+            }
+            Parting::Returning => false,
+        };
+        let tenancies = client.tenancies.take().into_iter();
+        tenancies.filter(|(_, tenancy)| is_to_leave(tenancy)).map(|(share, _)| leave(share)).collect()
     }
 
     /// The holder stays if another gateway may be serving the client. If none is, it lapses.

@@ -39,23 +39,15 @@ impl Compound<'_> {
             (Claim::Name(name), None) => self.arrive(name).await?,
             _ => Arrival::default(),
         };
-        let file = self.check_open(asked.access, arrival.is_new || is_reclaim).await?;
         let settings = asked.create.map(|(_, settings)| settings).unwrap_or_default();
         let truncates = !arrival.is_new && settings.edit.size_bytes == Some(0);
-        Status::INVAL.unless(!truncates || asked.access & WRITE != 0)?;
-
-        let _turn = self.server.turns.of_file(client.holder, file).await;
-        let tenancy = self.server.tenancy(&client, file.share).await?;
-        if is_reclaim {
-            tenancy.reclaim_open()?;
-        }
-        let stateid = match self.hold(&client, &tenancy, asked, truncates).await {
+        let stateid = match self.open_current(&client, asked, arrival.is_new, truncates).await {
             // It was removed since it was found. The client's next try sees what has the name then.
             Err(Status::STALE) if arrival.directory.is_some() => {
                 self.intent = None;
                 return Err(Status::DELAY);
             }
-            held => held?,
+            opened => opened?,
         };
         self.give(stateid, out);
         match &arrival.directory {
@@ -76,6 +68,24 @@ impl Compound<'_> {
             _ => out.u32(3).u32(3),
         };
         Ok(())
+    }
+
+    async fn open_current(
+        &mut self,
+        client: &Rc<Client>,
+        asked: &Open,
+        is_new: bool,
+        truncates: bool,
+    ) -> Done<Stateid> {
+        let is_reclaim = matches!(asked.claim, Claim::Previous);
+        let file = self.check_open(asked.access, is_new || is_reclaim).await?;
+        Status::INVAL.unless(!truncates || asked.access & WRITE != 0)?;
+        let _turn = self.server.turns.of_file(client.holder, file).await;
+        let tenancy = self.server.tenancy(client, file.share).await?;
+        if is_reclaim {
+            tenancy.reclaim_open()?;
+        }
+        self.hold(client, &tenancy, asked, truncates).await
     }
 
     async fn arrive(&mut self, name: &[u8]) -> Done<Arrival> {

@@ -28,12 +28,21 @@ impl Compound<'_> {
     /// The cases are those of RFC 8881, section 18.35.4.
     pub fn exchange_id(&self, verifier: u64, name: &[u8], flags: u32, out: &mut Writer) -> Done {
         Status::INVAL.unless(flags & !EXCHANGE_FLAGS == 0)?;
-        let owner = once::hash(&[self.call.peer.to_canonical().to_string().as_bytes(), name]);
+        let local = self.call.local;
+        let owner = once::hash(&[format!("{} {local}", self.call.peer).as_bytes(), name]);
         let known = self.server.clients.borrow().owned_by(owner, true);
         let is_same_principal =
             known.as_ref().is_some_and(|known| known.principal == self.call.credentials.uid);
         let client = match known {
-            Some(known) if is_same_principal && known.verifier == verifier => known,
+            Some(known) if is_same_principal && known.verifier == verifier => {
+                // The server's address has been at another node and come back, so this record is outdated.
+                if known.has_strayed.get() && flags & UPDATE == 0 {
+                    self.server.dismiss(&known, Parting::Returning);
+                    self.new_client(owner, verifier)?
+                } else {
+                    known
+                }
+            }
             None if flags & UPDATE != 0 => return Err(Status::NOENT),
             Some(_) if flags & UPDATE != 0 => {
                 return Err(if is_same_principal { Status::NOT_SAME } else { Status::PERM });
@@ -48,7 +57,7 @@ impl Compound<'_> {
         let flags = USE_NON_PNFS | if client.is_confirmed.get() { CONFIRMED } else { 0 };
         out.u64(client.id).u32(client.creation.borrow().0.wrapping_add(1)).u32(flags).u32(0);
         // Each core is a server of its own: they share no sessions, so a client must not trunk them.
-        let server = format!("varve {} {:016x}", self.server.address, self.server.seed);
+        let server = format!("varve {local} {} {:016x}", self.server.address.port(), self.server.seed);
         out.u64(0).opaque(server.as_bytes()).opaque(SCOPE).u32(0);
         Ok(())
     }
@@ -113,6 +122,11 @@ impl Compound<'_> {
         self.sequence = Some(asked);
         let found = self.server.clients.borrow().session(self.call.peer, asked.session);
         let session = found.inspect_err(|_| {
+            let clients = self.server.clients.borrow();
+            clients
+                .all()
+                .filter(|client| client.peer == self.call.peer)
+                .for_each(|client| client.has_strayed.set(true));
             if let Some(intent) = self.request.intent {
                 self.server.repeats.borrow_mut().note(self.call, intent, self.key(intent.index));
             }
@@ -124,6 +138,7 @@ impl Compound<'_> {
         let slot = slots.get_mut(asked.slot as usize).ok_or(Status::BADSLOT)?;
         let digest = self.request.digest ^ self.call.credentials.uid;
         client.heard.set(Instant::now());
+        client.has_strayed.set(false);
 
         write_session(session.id, out).u32(asked.number).u32(asked.slot);
         out.u32(limits.slots - 1).u32(limits.slots - 1);

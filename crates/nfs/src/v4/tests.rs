@@ -83,16 +83,23 @@ const SAMPLES: &[&[u32]] = &[
 struct Agreeable {
     /// One bit for each coming call: whether it fails.
     failures: Cell<u64>,
+    /// So many calls succeed first.
+    spared: Cell<u32>,
     term: Cell<u64>,
     renewals: Cell<u32>,
     has_left: Cell<bool>,
     locks: RefCell<Vec<(FileId, Lock)>>,
+    /// The term that the last write relied on.
+    written_under: Cell<Option<u64>>,
     removal_keys: RefCell<Vec<u128>>,
 }
 
 impl Agreeable {
     async fn attr(&self, id: FileId) -> Outcome<Attr> {
         tokio::task::yield_now().await;
+        if self.spared.replace(self.spared.get().saturating_sub(1)) > 0 {
+            return Ok(Attr { id, ..Attr::default() });
+        }
         match self.failures.replace(self.failures.get() >> 1) & 7 {
             1 => Err(error!(Unavailable, "the owner is away").into()),
             3 => Err(Fault::Stale),
@@ -125,6 +132,9 @@ impl Agreeable {
             Call::Space => Answer::Space(Space::default()),
             Call::TestLock(lock) => Answer::Conflict(Some(lock)),
             Call::Close(_) => Answer::Done,
+            Call::Renew(_) if caller.under.is_some_and(|(_, term)| term != self.term.get()) => {
+                return Err(Fault::NoHolder);
+            }
             Call::Renew(renewal) => {
                 let is_new = self.renewals.replace(self.renewals.get() + 1) == 0;
                 Answer::Standing(Standing {
@@ -179,11 +189,12 @@ impl Route for Agreeable {
 
     fn write<'a>(
         &'a self,
-        _: &'a Caller,
+        caller: &'a Caller,
         file: FileId,
         _: u64,
         _: Bytes,
     ) -> LocalFuture<'a, Outcome<Changed>> {
+        self.written_under.set(caller.under.map(|(_, term)| term));
         Box::pin(async move { Ok(Changed { before: None, after: self.attr(file).await? }) })
     }
 }
@@ -249,6 +260,7 @@ impl Rig {
 
     async fn lock(&self) {
         assert_eq!(self.status(&[PUT_FILE, OPEN_FILE, LOCK_FILE, WRITE_FILE]).await, 0);
+        assert_eq!(self.share.written_under.get(), Some(self.share.term.get()));
     }
 }
 
@@ -334,7 +346,9 @@ fn a_lost_term_is_reported_until_the_client_has_freed_its_stateids() {
     Rig::run(async |rig| {
         rig.lock().await;
         rig.share.term.set(1);
+        let renewals = rig.share.renewals.get();
         sleep(LEASE / 2).await;
+        assert_eq!(rig.share.renewals.get(), renewals, "a silent client must not begin a term");
         assert_eq!((rig.flags().await, rig.status(&[PUT_FILE, WRITE_FILE]).await), (0x10, Status::EXPIRED.0));
         assert_eq!(rig.status(&[&[FREE_STATEID, 0, 1, 0, 1]]).await, 0);
         assert_eq!(
@@ -368,5 +382,25 @@ fn a_delayed_change_is_repeated_under_its_first_key() {
         }
         let keys = rig.share.removal_keys.borrow();
         assert!(keys[0] == keys[1] && keys[1] != keys[2]);
+    });
+}
+
+#[test]
+fn a_node_that_was_itself_away_leaves_a_silent_client_its_locks() {
+    Rig::run(async |rig| {
+        rig.lock().await;
+        tokio::time::advance(2 * LEASE).await;
+        sleep(Duration::from_secs(2)).await;
+        assert_eq!((rig.status(&[]).await, rig.share.has_left.get()), (Status::BADSESSION.0, false));
+    });
+}
+
+#[test]
+fn a_file_that_is_replaced_while_it_is_opened_is_looked_for_again() {
+    Rig::run(async |rig| {
+        let by_name = [OPEN, 0, 3, 0, 0, 0, 0, 1, 0, 0, 0, 0, NAME[0], NAME[1]];
+        rig.share.failures.set(3);
+        rig.share.spared.set(1);
+        assert_eq!(rig.status(&[PUT_FILE, &by_name]).await, Status::DELAY.0);
     });
 }

@@ -9,6 +9,7 @@ use crate::process::{self, StopSignals};
 use std::io::Read;
 use std::path::PathBuf;
 use std::time::Duration;
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::oneshot;
 use varve_admin::wire::MountToken;
 use varve_link::{Connected, Token};
@@ -58,12 +59,21 @@ fn lease(text: &str) -> std::result::Result<Duration, String> {
     (2..=300).contains(&lease.as_secs()).then_some(lease).ok_or("a lease lasts from 2s to 5m".to_owned())
 }
 
+/// A terminal that closes stops the mount cleanly, except under `nohup`.
+fn catch_hang_up() -> std::io::Result<Option<Signal>> {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored =
+        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    (ignored.unwrap_or(0) & 1 == 0).then(|| signal(SignalKind::hangup())).transpose()
+}
+
 impl Mount {
     pub async fn run(self, directory: &Directory, output: Output) -> Result<()> {
         output::start_log()?;
         process::abort_on_panic();
         let token = self.token(directory).await?;
         let mut signals = StopSignals::catch().context("cannot catch signals")?;
+        let mut hang_up = catch_hang_up().context("cannot catch signals")?;
         let (stop, stopped) = oneshot::channel();
         let mut serving = tokio::task::spawn_blocking(move || {
             let runtime =
@@ -76,6 +86,7 @@ impl Mount {
         tokio::select! {
             result = &mut serving => return result.context("the mount has failed")?,
             () = signals.next() => drop(stop),
+            Some(()) = async { hang_up.as_mut()?.recv().await } => drop(stop),
         }
         tokio::select! {
             result = serving => result.context("the mount has failed")?,

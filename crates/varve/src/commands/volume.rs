@@ -132,7 +132,7 @@ pub struct AllowList {
     /// Take these off the list
     #[arg(long, requires = "networks", conflicts_with = "add")]
     remove: bool,
-    /// Let nobody connect, not even through loopback or NBD's Unix socket
+    /// Let nobody connect, not even through NBD's Unix socket
     #[arg(long, conflicts_with = "networks")]
     none: bool,
 }

@@ -32,15 +32,14 @@ def test_hot_blocks_are_cached_once_and_outlive_a_restart(make_node):
     hot = random.Random(1).sample(range(10 * MIB, 24 * MIB, 4096), 500)
     assert hit_rate(node, "v", hot, expected["v"]) < 0.5
     wait_for(lambda: hit_rate(node, "v", hot, expected["v"]) == 1, "the hot blocks to be cached")
-    wait_for(
-        lambda: node.pool("p")["cache"]["flash_used_bytes"] >= 4096 * len(hot), "them to reach the flash"
-    )
+    wait_for(lambda: node.pool("p")["cache"]["flash_blocks"] >= len(hot), "them to reach the flash")
+    assert node.pool("p")["cache"]["flash_used_bytes"] >= 4096 * len(hot)
     assert hit_rate(node, "twin", hot, expected["twin"]) == 1
     assert "Cache hits" in node.run("pool", "show", "p").stdout
 
     node.kill()
     node.start()
-    wait_for(lambda: node.pool("p")["cache"]["flash_used_bytes"] >= 4096 * len(hot), "the cache to be found")
+    wait_for(lambda: node.pool("p")["cache"]["flash_blocks"] >= len(hot), "the cache to be found")
     assert hit_rate(node, "v", hot, expected["v"]) == 1
 
     node.kill()

@@ -150,14 +150,14 @@ class Session:
 
 
 def take_over(undo, node, share, path, *flags):
-    """The two connections of a mount that has been killed."""
+    """The first connection of a mount that has been killed."""
     relay = undo.enter_context(Relay(node))
     token = make_key(node, share, path.name, "--address", relay.address, *flags)
     with Mount(None, share, path, token=token) as mount:
         os.listdir(mount.path)
         mount.kill()
     relay.stop()
-    return [Session(connection) for connection in relay.to_node]
+    return Session(relay.to_node[0])
 
 
 def test_a_key_opens_its_share_and_those_joined_beneath_until_it_is_revoked(node, tmp_path):
@@ -211,8 +211,8 @@ def test_the_port_believes_only_the_key(node, tmp_path):
     with ExitStack() as undo:
         theirs = take_over(undo, node, "theirs", tmp_path / "theirs")
         ours = take_over(undo, node, "ours", tmp_path / "ours", "--read-only")
-        ask, own, foreign = ours[0].ask, ours[0].top_of(b"ours"), theirs[0].top_of(b"theirs")
-        assert ours[0].look_up(b"theirs") == ours[0].look_up(b"absent") == NO_ENTRY
+        ask, own, foreign = ours.ask, ours.top_of(b"ours"), theirs.top_of(b"theirs")
+        assert ours.look_up(b"theirs") == ours.look_up(b"absent") == NO_ENTRY
         assert b"ours" in ask(b"\1") and b"theirs" not in ask(b"\1")
         assert isinstance(ask(b"\4" + CALLER + own + b"\0"), bytearray)
         for name, request in {
@@ -241,7 +241,8 @@ def test_the_port_believes_only_the_key(node, tmp_path):
             HEADER.pack(1, 3, 0, 0, 0) + b"\x7f\1\2",
             HEADER.pack(1, len(greedy), 0, 0, 0) + greedy,
         ]
-        for session, frame in zip(ours + theirs, malformed, strict=True):
+        more = [take_over(undo, node, "ours", tmp_path / name) for name in ("third", "fourth")]
+        for session, frame in zip([ours, theirs, *more], malformed, strict=True):
             session.connection.sendall(frame)
             session.connection.settimeout(PATIENCE_SECONDS / 2)
             assert len(read_to_end(session.connection)) % HEADER.size == 0

@@ -49,6 +49,8 @@ pub struct Options {
     pub lease_seconds: u32,
 }
 
+type Used = (Rc<Node>, Rc<Use>);
+
 struct Mount {
     files: Files,
     device: Device,
@@ -56,7 +58,7 @@ struct Mount {
     /// For all that does not depend on the user.
     caller: Caller,
     nodes: RefCell<Nodes>,
-    open: RefCell<FxHashMap<u64, (Rc<Node>, Rc<Use>)>>,
+    open: RefCell<FxHashMap<u64, Used>>,
     handles: RefCell<FxHashMap<u64, Rc<Handle>>>,
     listings: RefCell<FxHashMap<u64, Page>>,
     last_handle: Cell<u64>,

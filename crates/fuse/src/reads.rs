@@ -26,11 +26,13 @@ const RUN_BYTES: u64 = 256 << 10;
 /// A file up to this size is fetched while it is opened for reading.
 const SMALL_BYTES: u64 = 128 << 10;
 
+type Fetched = Rc<(Data, OwnedSemaphorePermit)>;
+
 #[derive(Clone)]
 struct Piece {
     range: Range<u64>,
     /// None if it has failed. The read that needs it then asks for itself.
-    data: Shared<LocalFuture<'static, Option<Rc<(Data, OwnedSemaphorePermit)>>>>,
+    data: Shared<LocalFuture<'static, Option<Fetched>>>,
 }
 
 /// One handle's.

@@ -42,6 +42,7 @@ impl Summary<'_> {
             misses,
             hit_rate: (hits + misses > 0).then(|| hits as f64 / (hits + misses) as f64),
             flash_used_bytes: sum(|health| health.cache.flash_bytes),
+            flash_blocks: sum(|health| health.cache.flash_blocks),
         });
         let seen_here = || match (&pool.ceph, &pool.cold) {
             (Some(record), _) => self.shelf.ceph(record).standing().trouble,

@@ -205,6 +205,7 @@ pub struct CacheReport {
     /// From 0 to 1. `None` before the first read.
     pub hit_rate: Option<f64>,
     pub flash_used_bytes: u64,
+    pub flash_blocks: u64,
 }
 
 /// The scrub that is running, or else the last one since the node started.

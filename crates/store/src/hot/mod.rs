@@ -36,6 +36,7 @@ pub struct HotUse {
     pub flash_hits: u64,
     pub misses: u64,
     pub flash_bytes: u64,
+    pub flash_blocks: u64,
 }
 
 /// Where a block is on flash.
@@ -82,6 +83,7 @@ impl Hot {
     pub fn usage(&self) -> HotUse {
         HotUse {
             flash_bytes: self.shelves.borrow().values().map(|shelf| shelf.length_bytes).sum(),
+            flash_blocks: self.entries.borrow().len() as u64,
             ..self.reads.get()
         }
     }

@@ -41,6 +41,7 @@ impl From<varve_node::Error> for ApiError {
             ErrorKind::Conflict => ApiError::new(StatusCode::CONFLICT, "conflict", message),
             ErrorKind::ReadOnly => ApiError::new(StatusCode::CONFLICT, "read_only", message),
             ErrorKind::NoSpace => ApiError::new(StatusCode::INSUFFICIENT_STORAGE, "no_space", message),
+            ErrorKind::OverQuota => ApiError::new(StatusCode::INSUFFICIENT_STORAGE, "over_quota", message),
             ErrorKind::Damaged => ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "damaged", message),
         }
     }

@@ -4,8 +4,9 @@
 //! client disconnects, which would abandon a node operation between two steps; so each handler gets
 //! its whole body first, and then a task of its own.
 
+use crate::access::Principal;
 use crate::error::ApiError;
-use crate::token::Token;
+use crate::token::{Token, bearer};
 use axum::body::{Body, to_bytes};
 use axum::extract::{Request, State};
 use axum::http::header::{AUTHORIZATION, CONNECTION, CONTENT_TYPE, WWW_AUTHENTICATE};
@@ -15,27 +16,38 @@ use axum::response::{IntoResponse, Response};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::Semaphore;
+use varve_node::TokenInfo;
 
 const MAX_BODY_BYTES: usize = 64 << 10;
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 /// Handlers running at once. Further requests are answered 503.
 pub(crate) const MAX_OPERATIONS: u32 = 128;
 
+/// Finds one of the cluster's tokens by its secret.
+pub(crate) type Authenticate = Arc<dyn Fn(&str) -> Option<TokenInfo> + Send + Sync>;
+
 #[derive(Clone)]
 pub(crate) struct Guard {
+    /// The node's own.
     pub token: Token,
+    pub authenticate: Authenticate,
     pub operations: Arc<Semaphore>,
 }
 
-pub(crate) async fn admit(State(guard): State<Guard>, request: Request, next: Next) -> Response {
+pub(crate) async fn admit(State(guard): State<Guard>, mut request: Request, next: Next) -> Response {
     let header = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok());
-    if !header.is_some_and(|header| guard.token.authorizes(header)) {
+    let identify = |header| match guard.token.authorizes(header) {
+        true => Some(Principal(None)),
+        false => (guard.authenticate)(bearer(header)?).map(|token| Principal(Some(token))),
+    };
+    let Some(principal) = header.and_then(identify) else {
         let message = "the admin token is missing or wrong; send `Authorization: Bearer TOKEN` \
-                       with the contents of admin.token from the node's directory";
+                       with one from `varve token create`, or with admin.token from the node's directory";
         let error = ApiError::new(StatusCode::UNAUTHORIZED, "unauthorized", message);
         // Kept alive, the connections of peers without a token could fill every place for good.
         return ([(WWW_AUTHENTICATE, "Bearer"), (CONNECTION, "close")], error).into_response();
-    }
+    };
+    request.extensions_mut().insert(principal);
     match run_to_end(guard.operations, request, next).await {
         Ok(response) => with_json_error(response).await,
         Err(error) => error.into_response(),
@@ -98,7 +110,11 @@ mod tests {
             steps.1.notified().await;
             steps.2.notify_one();
         };
-        let guard = Guard { token: Token::generate().unwrap(), operations: Arc::new(Semaphore::new(1)) };
+        let guard = Guard {
+            token: Token::generate().unwrap(),
+            authenticate: Arc::new(|_| None),
+            operations: Arc::new(Semaphore::new(1)),
+        };
         let credential = format!("Bearer {}", guard.token.secret());
         let request = || Request::post("/").header(AUTHORIZATION, &credential).body(Body::empty()).unwrap();
         let router = axum::Router::new()

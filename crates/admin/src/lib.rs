@@ -3,6 +3,7 @@
 //! Nothing here is on the data path, and nothing here stores state: the node owns the facts, and
 //! this crate serves them, explains them and acts on them at set times.
 
+mod access;
 mod error;
 mod guard;
 pub mod health;

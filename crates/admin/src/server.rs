@@ -1,11 +1,14 @@
 //! Accepts admin connections. All that an unauthenticated peer can hold is bounded in size and time.
 
+use crate::access::Peer;
 use crate::guard::{self, Guard, MAX_OPERATIONS};
 use crate::routes::{self, Api};
 use crate::token::Token;
 use crate::wire::JoinToken;
 use axum::Router;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use std::net::SocketAddr;
@@ -76,7 +79,9 @@ impl Server {
     /// Serves on the current tokio runtime.
     pub fn start(listener: TcpListener, node: Node, config: Config) -> Server {
         let operations = Arc::new(Semaphore::new(MAX_OPERATIONS as usize));
-        let guard = Guard { token: config.token.clone(), operations: operations.clone() };
+        let known = node.clone();
+        let authenticate = Arc::new(move |secret: &str| known.authenticate(secret));
+        let guard = Guard { token: config.token.clone(), authenticate, operations: operations.clone() };
         let router = routes::router(Api::new(node.clone(), config))
             .layer(axum::middleware::from_fn_with_state(guard, guard::admit));
         Server { node, acceptor: tokio::spawn(accept(listener, router)), operations }
@@ -106,8 +111,12 @@ async fn accept(listener: TcpListener, router: Router) {
         tokio::select! {
             Some(_) = connections.join_next() => {}
             accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                Ok((stream, _)) => {
-                    let service = TowerToHyperService::new(router.clone());
+                Ok((stream, peer)) => {
+                    let routes = TowerToHyperService::new(router.clone());
+                    let service = service_fn(move |mut request: hyper::Request<Incoming>| {
+                        request.extensions_mut().insert(Peer(peer));
+                        routes.call(request)
+                    });
                     connections.spawn(http.serve_connection(TokioIo::new(stream), service));
                 }
                 Err(error) => {

@@ -30,10 +30,16 @@ impl Token {
 
     /// Checks an `Authorization` header, in a time that does not depend on where it differs.
     pub(crate) fn authorizes(&self, header: &str) -> bool {
-        header.split_once(' ').is_some_and(|(scheme, offered)| {
-            scheme.eq_ignore_ascii_case("bearer") && offered.trim().as_bytes().ct_eq(self.0.as_bytes()).into()
-        })
+        bearer(header).is_some_and(|offered| offered.as_bytes().ct_eq(self.0.as_bytes()).into())
     }
+}
+
+/// The token in an `Authorization` header.
+pub(crate) fn bearer(header: &str) -> Option<&str> {
+    header
+        .split_once(' ')
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        .map(|(_, token)| token.trim())
 }
 
 #[cfg(test)]

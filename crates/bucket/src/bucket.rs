@@ -15,7 +15,7 @@ use std::any::Any;
 use std::cell::RefCell;
 use std::ops::Range;
 use std::rc::Rc;
-use varve_client::Attachment;
+use varve_client::{Attachment, Pacer};
 use varve_io::{Payload, Result, error, fail};
 use varve_store::Count;
 
@@ -106,8 +106,12 @@ impl Bucket {
         Ok(Self { count, ..bucket })
     }
 
+    pub(crate) fn pacer(&self) -> &Pacer {
+        self.link.attachment.pacer()
+    }
+
     pub(crate) async fn ask<T: Task>(&self, task: T) -> Outcome<T::Reply> {
-        let now_ms = self.buckets.now_ms();
+        let (_turn, now_ms) = (self.pacer().turn(0).await, self.buckets.now_ms());
         self.link
             .attachment
             .ask(|session| Sent { session, request: None, now_ms, task: task.clone() })
@@ -122,6 +126,7 @@ impl Bucket {
     ) -> impl Future<Output = Outcome<(T::Reply, H)>> + use<T, H> {
         let (link, now_ms) = (self.link.clone(), self.buckets.now_ms());
         detached(async move {
+            let _turn = link.attachment.pacer().turn(0).await;
             let sent = |session, id| Sent { session, request: Some(id), now_ms, task: task.clone() };
             Ok((link.attachment.change(sent).await??, held))
         })
@@ -203,15 +208,18 @@ impl Bucket {
     /// A version, or else the current one, without its data.
     pub async fn head(&self, name: &str, version: Option<VersionId>) -> Outcome<Object> {
         check_object_name(name)?;
+        self.pacer().pay(1, 0).await;
         self.ask(objects::Head { name: name.to_owned(), version }).await
     }
 
     /// The same with its parts, and a way to its data.
     pub async fn get(&self, name: &str, version: Option<VersionId>) -> Outcome<Opened> {
         check_object_name(name)?;
+        self.pacer().pay(1, 0).await;
         let reader = self.stamp();
         let content::Got { object, parts, data } =
             self.ask(content::Get { name: name.to_owned(), version, reader }).await?;
+        self.pacer().charge(if data.is_some() { object.size_bytes } else { 0 });
         let pin = || {
             Source::Pinned(Rc::new(Pin {
                 bucket: self.clone(),
@@ -240,6 +248,7 @@ impl Bucket {
         condition: Condition,
     ) -> Outcome<Stored> {
         check_object_name(name).and(check_description(&description))?;
+        self.pay_if_empty(&content).await;
         assert!(content.upload.is_none(), "the content is not that of a part");
         let object = Object {
             size_bytes: content.size_bytes(),
@@ -286,12 +295,14 @@ impl Bucket {
         condition: Condition,
     ) -> Outcome<Deleted> {
         check_object_name(name)?;
+        self.pacer().pay(1, 0).await;
         let (name, owner) = (name.to_owned(), owner.to_owned());
         self.change(objects::Delete { name, version, owner, condition, stamp: self.stamp(), state: None })
             .await
     }
 
     pub async fn list(&self, query: Query) -> Outcome<Listing> {
+        self.pacer().pay(1, 0).await;
         let (mut entries, mut from) = (Vec::new(), None);
         loop {
             let query = Query { limit: query.limit.saturating_add(1) - entries.len(), ..query.clone() };
@@ -308,6 +319,7 @@ impl Bucket {
     /// The description waits with the upload, for [`Self::upload`] to give back.
     pub async fn begin_upload(&self, name: &str, description: Description) -> Outcome<UploadId> {
         check_object_name(name).and(check_description(&description))?;
+        self.pacer().pay(1, 0).await;
         let upload = Object { description, stamp: self.stamp(), ..Object::default() };
         self.change(uploads::Begin { name: name.to_owned(), upload }).await
     }
@@ -320,6 +332,7 @@ impl Bucket {
         after: u32,
         limit: usize,
     ) -> Outcome<(Object, Vec<Part>)> {
+        self.pacer().pay(1, 0).await;
         self.ask(uploads::Show { upload: uploads::Upload::new(name, id)?, after, limit }).await
     }
 
@@ -328,6 +341,7 @@ impl Bucket {
         if !(1..=MAX_PARTS).contains(&part.number) {
             return Err(error!(Invalid, "a part's number is from 1 to {MAX_PARTS}").into());
         }
+        self.pay_if_empty(&content).await;
         let upload = content.upload.clone().expect("the content is that of a part");
         let part = Part { size_bytes: content.size_bytes(), ..part };
         let task = uploads::PutPart { upload, part, data: content.data.clone() };
@@ -343,6 +357,7 @@ impl Bucket {
         condition: Condition,
     ) -> Outcome<Stored> {
         check_description(&description)?;
+        self.pacer().pay(1, 0).await;
         let parts = parts.iter().map(|part| (part.number, part.first_block)).collect();
         self.change(uploads::Complete {
             upload: uploads::Upload::new(name, id)?,
@@ -354,7 +369,15 @@ impl Bucket {
     }
 
     pub async fn abort(&self, name: &str, id: UploadId) -> Outcome<()> {
+        self.pacer().pay(1, 0).await;
         self.change(uploads::Abort(uploads::Upload::new(name, id)?)).await
+    }
+
+    /// A [`Writer`] pays with its first byte.
+    async fn pay_if_empty(&self, content: &Content) {
+        if content.size_bytes() == 0 {
+            self.pacer().pay(1, 0).await;
+        }
     }
 
     fn stamp(&self) -> u64 {

@@ -62,7 +62,13 @@ impl Reader {
             Source::Composed(plan) => return plan.next(&mut self.cursor, self.ranges.front_mut()).await,
             Source::Pinned(pin) => pin,
         };
-        while let Some(range) = self.ranges.front_mut().filter(|_| self.flights.len() < MOST_FLIGHTS) {
+        let pacer = pin.bucket.pacer();
+        if !self.ranges.is_empty() {
+            pacer.pay(0, 0).await;
+        }
+        // What waits for its rate must not hold the memory that all tenants share.
+        let most_flights = if pacer.is_limited() { 1 } else { MOST_FLIGHTS };
+        while let Some(range) = self.ranges.front_mut().filter(|_| self.flights.len() < most_flights) {
             let (budget, first) = (&pin.bucket.buckets.0.reading, range.start / BLOCK * BLOCK);
             let wanted_bytes = range.end.next_multiple_of(BLOCK) - first;
             let room = match budget.spare(wanted_bytes) {
@@ -84,6 +90,8 @@ impl Reader {
 
 async fn fetch(pin: Rc<Pin>, range: Range<u64>, room: Room) -> Outcome<(Payload, Room)> {
     let (offset, length) = (range.start, range.end - range.start);
+    pin.bucket.pacer().charge(length);
+    let _turn = pin.bucket.pacer().turn(length).await;
     let read = |session, may_locate| Read {
         session,
         reading: pin.reading,

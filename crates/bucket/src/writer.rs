@@ -83,12 +83,16 @@ impl Writer {
         while !data.is_empty() {
             if self.buffer.is_none() {
                 let wanted_bytes = (self.most_bytes - self.taken_bytes).next_multiple_of(BLOCK);
+                // It waits for its rate before it takes memory, which all tenants share.
+                let is_first = self.taken_bytes == 0;
+                self.guard.bucket.pacer().pay(is_first.into(), 0).await;
                 let room = self.guard.bucket.buckets.0.writing.take(wanted_bytes).await;
                 self.buffer = Some((Vec::with_capacity(room.bytes() as usize), room));
             }
             let (buffer, room) = self.buffer.as_mut().expect("it has just been made");
             let (now, later) = data.split_at(data.len().min(room.bytes() as usize - buffer.len()));
             buffer.extend_from_slice(now);
+            self.guard.bucket.pacer().charge(now.len() as u64);
             (data, self.taken_bytes) = (later, self.taken_bytes + now.len() as u64);
             if buffer.len() as u64 == room.bytes() && self.taken_bytes < self.most_bytes {
                 Box::pin(self.flush()).await?;
@@ -108,6 +112,7 @@ impl Writer {
         let (start_bytes, is_part) = (self.taken_bytes - buffer.len() as u64, self.upload.is_some());
         self.flights.push_back(Box::pin(detached(async move {
             let (_room, attachment, data) = (room, &bucket.link.attachment, whole_blocks(buffer));
+            let _turn = bucket.pacer().turn(data.len() as u64).await;
             let block = |skip_bytes| (start_bytes + skip_bytes) / BLOCK;
             let fill = |session, _, skip, data: Bytes| Fill {
                 session,

@@ -8,7 +8,7 @@
 
 use crate::bulk::Lots;
 use crate::route::Backoff;
-use crate::{Client, Operation, offline};
+use crate::{Client, Operation, Pacer, offline};
 use serde::{Deserialize, Serialize};
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
@@ -37,6 +37,10 @@ pub struct Attach {
 impl Attach {
     pub fn is_first(&self) -> bool {
         self.since.is_none()
+    }
+
+    pub fn session(&self) -> SessionId {
+        self.session
     }
 
     /// The caller holds the catalog, and replies with the result.
@@ -80,6 +84,7 @@ pub(crate) struct Shared {
     /// It changes if the dataset moves.
     pub store: Cell<StoreId>,
     pub lots: Lots,
+    pacer: Rc<Pacer>,
     attach: Box<dyn Fn(StoreId, Attach) -> LocalFuture<'static, Result<u64>>>,
     follow: Box<dyn Fn() -> LocalFuture<'static, Result<Option<StoreId>>>>,
     lease: Lease,
@@ -126,6 +131,7 @@ impl Attachment {
     pub async fn begin<O: Operation<Reply = u64>>(
         client: &Client,
         store: StoreId,
+        pacer: Rc<Pacer>,
         make: impl Fn(Attach) -> O + 'static,
         follow: impl Fn() -> LocalFuture<'static, Result<Option<StoreId>>> + 'static,
     ) -> Result<Self> {
@@ -142,6 +148,7 @@ impl Attachment {
             client: client.clone(),
             store: Cell::new(store),
             lots: Lots::default(),
+            pacer,
             attach: Box::new(attach),
             follow: Box::new(follow),
             lease: client.cores().lease(),
@@ -160,6 +167,11 @@ impl Attachment {
             tokio::task::spawn_local(keep(Rc::downgrade(&attachment.0)));
         }
         Ok(attachment)
+    }
+
+    /// The dataset says which of its operations count.
+    pub fn pacer(&self) -> &Pacer {
+        &self.0.pacer
     }
 
     /// Runs an operation that changes nothing.

@@ -166,10 +166,18 @@ impl Shared {
             {
                 outcome = shared.ask_grant().await;
             }
-            match outcome {
-                Ok((grant, caller)) => {
-                    shared.lots.is_tiered.set(grant.is_tiered);
-                    let (packer, home) = (Packer::new(grant).into(), (shared.client.clone(), store, caller));
+            let pack = |(grant, caller): (Grant, u64)| {
+                shared.lots.is_tiered.set(grant.is_tiered);
+                Ok((Packer::new(grant, &shared.pool(), shared.client.resources())?, caller))
+            };
+            // The key is derived from the store's id.
+            let outcome =
+                outcome.and_then(
+                    |granted| if shared.store.get() == store { Ok(granted) } else { Err(interrupted()) },
+                );
+            match outcome.and_then(pack) {
+                Ok((packer, caller)) => {
+                    let (packer, home) = (packer.into(), (shared.client.clone(), store, caller));
                     shared.lots.open.borrow_mut().push_back(Rc::new(Lot { packer, home }));
                 }
                 Err(error) => {
@@ -321,7 +329,7 @@ impl Attachment {
 
     /// After any failure, ask the owner for the data instead.
     pub async fn fetch(&self, located: Located) -> Result<Payload> {
-        let (payload, suspicions) = located.read(Rc::new(self.0.pool())).await;
+        let (payload, suspicions) = located.read(Rc::new(self.0.pool()), self.0.client.resources()).await;
         suspicions
             .into_iter()
             .take(4)

@@ -1,6 +1,6 @@
 //! The node's cores, and which of them owns each store.
 
-use crate::{Client, Local, attachment, bulk, names};
+use crate::{Client, Local, Meters, attachment, bulk, names};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::{Arc, RwLock};
@@ -36,6 +36,7 @@ struct Shared {
     mailboxes: Vec<mpsc::UnboundedSender<Letter>>,
     routes: RwLock<BTreeMap<StoreId, usize>>,
     lease: RwLock<Lease>,
+    meters: Arc<Meters>,
     surroundings: Surroundings,
 }
 
@@ -109,6 +110,7 @@ impl Cores {
             mailboxes,
             routes: RwLock::default(),
             lease: lease.into(),
+            meters: Arc::default(),
             surroundings,
         }));
         let mailbox = |(core, letters)| Mailbox { core, cores: cores.clone(), letters };
@@ -142,6 +144,10 @@ impl Cores {
 
     pub fn set_lease(&self, lease: Lease) {
         *self.0.lease.write().expect("a panic ends the process") = lease;
+    }
+
+    pub fn meters(&self) -> &Arc<Meters> {
+        &self.0.meters
     }
 
     pub fn count(&self) -> usize {

@@ -8,11 +8,13 @@ mod attachment;
 mod bulk;
 mod cores;
 mod names;
+mod pace;
 mod route;
 
 pub use attachment::{Attach, Attachment};
 pub use cores::{Cores, Mailbox, Surroundings};
 pub use names::Reservation;
+pub use pace::{Meter, MeterId, Meters, Pacer, Reading, Turn};
 pub use route::Operation;
 
 use std::any::Any;

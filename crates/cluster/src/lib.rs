@@ -10,6 +10,7 @@ mod lease;
 mod map;
 mod memory;
 mod pool;
+mod rate;
 mod records;
 mod state;
 mod tenant;
@@ -20,9 +21,10 @@ pub use lease::{Holder, LEASE_TIME, Lease, LeaseRecord};
 pub use map::{DriveClass, DriveRecord, FailureDomain, Map, NodeRecord, Recovery};
 pub use memory::{Memory, Mishap};
 pub use pool::{CephRecord, ColdRecord, Flash, PoolRecord, Protection};
+pub use rate::{Rate, changed};
 pub use records::{
     ControllerRecord, FORMAT, NameRecord, Record, Records, ScrubRecord, StoreRecord, Versioned, change,
     decode, encode,
 };
 pub use state::{Change, Entry, Revision, State};
-pub use tenant::{DEFAULT_TENANT, KeyRecord, TenantRecord};
+pub use tenant::{Compression, DEFAULT_TENANT, KeyRecord, Role, TenantRecord, TokenRecord, VaultRecord};

@@ -1,6 +1,6 @@
 //! The map: which nodes, drives and pools there are.
 
-use crate::{DriveId, KeyRecord, NodeId, PoolId, PoolRecord, TenantRecord};
+use crate::{DriveId, KeyRecord, NodeId, PoolId, PoolRecord, TenantRecord, TokenRecord, VaultRecord};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::fmt;
@@ -58,6 +58,10 @@ pub struct Map {
     /// Rises with each change to what is exported over SMB, which the shares themselves keep.
     #[prost(uint64, tag = "19")]
     pub smb_revision: u64,
+    #[prost(message, repeated, tag = "20")]
+    pub vaults: Vec<VaultRecord>,
+    #[prost(message, repeated, tag = "21")]
+    pub tokens: Vec<TokenRecord>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]

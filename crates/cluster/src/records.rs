@@ -55,6 +55,9 @@ pub struct StoreRecord {
     pub pinned: bool,
     #[prost(enumeration = "crate::Flash", tag = "15")]
     pub flash: i32,
+    /// Its tenant's, if that has one. The tenant's name is then left out of the notes on the drives.
+    #[prost(fixed64, tag = "16")]
+    pub vault: u64,
 }
 
 /// Names the elected controller. The office is free once that lease is gone.

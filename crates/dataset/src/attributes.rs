@@ -3,6 +3,7 @@
 use crate::moving::{Attempt, Forward};
 use serde::{Deserialize, Serialize};
 use std::fmt;
+use varve_cluster::Rate;
 use varve_io::{Result, fail};
 use varve_store::{Count, Dataset, Moment, Store};
 
@@ -59,7 +60,7 @@ pub struct Attributes {
     /// The kind raises it when it changes either.
     #[prost(uint64, tag = "10")]
     pub revision: u64,
-    /// Tells a share from all others for life, wherever it moves. A snapshot's is its number.
+    /// Tells it from all others for life, wherever it moves. A snapshot's is its number.
     #[prost(fixed64, tag = "11")]
     pub identity: u64,
     #[prost(uint64, tag = "12")]
@@ -67,6 +68,9 @@ pub struct Attributes {
     /// How many snapshots a share has ever had.
     #[prost(uint64, tag = "13")]
     pub snapshots_taken: u64,
+    /// A clone gets none.
+    #[prost(message, required, tag = "14")]
+    pub rate: Rate,
 }
 
 impl Attributes {
@@ -116,6 +120,8 @@ pub struct DatasetInfo {
     /// See [`Attributes::identity`] and [`Attributes::incarnation`].
     pub identity: u64,
     pub incarnation: u64,
+    /// Its tenant's limits hold as well.
+    pub rate: Rate,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -131,7 +137,7 @@ impl DatasetInfo {
     pub(crate) fn of(store: &Store, dataset: &Dataset) -> Result<Self> {
         let attributes = Attributes::read(&dataset.attributes)?;
         let (identity, incarnation) = (attributes.identity, attributes.incarnation());
-        let (kind, Attributes { size_bytes, created_unix, origin, allow, departed, .. }) =
+        let (kind, Attributes { size_bytes, created_unix, origin, allow, departed, rate, .. }) =
             (attributes.kind(), attributes);
         let mut snapshots = Vec::new();
         for snapshot in &dataset.snapshots {
@@ -152,6 +158,7 @@ impl DatasetInfo {
             snapshots,
             identity,
             incarnation,
+            rate,
             online: departed.is_none(),
             ..Self::default()
         })

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use std::rc::Rc;
 use std::time::Duration;
 use varve_client::{Client, Operation};
-use varve_cluster::{Map, NameRecord, NodeId, PoolId, StoreId, StoreRecord, Versioned};
+use varve_cluster::{Map, NameRecord, NodeId, PoolId, Rate, StoreId, StoreRecord, Versioned};
 use varve_io::{Error, ErrorKind, Result, error};
 use varve_store::{Dataset, DatasetId, Moment, Snapshot, Store};
 
@@ -30,9 +30,12 @@ pub struct Target {
     pub dataset: DatasetId,
     pub moment: Moment,
     pub(crate) last_rollback: Option<u64>,
+    /// The tenant and the identity whose limits its requests count against.
+    pub(crate) payer: Option<(String, u64)>,
+    pub(crate) rate: Rate,
 }
 
-fn no_dataset(kind: Option<Kind>, name: &str) -> Error {
+pub fn no_dataset(kind: Option<Kind>, name: &str) -> Error {
     match kind {
         Some(kind) => error!(NotFound, "there is no {kind} named {name}; see `varve {kind} list`"),
         None => error!(
@@ -98,7 +101,8 @@ impl Operation for Find {
             _ => error,
         })?;
         let attributes = Attributes::read(&dataset.attributes)?;
-        let (kind, Attributes { mut size_bytes, allow, .. }) = (attributes.kind(), attributes);
+        let (kind, Attributes { mut size_bytes, allow, identity, rate, .. }) =
+            (attributes.kind(), attributes);
         let mut moment = Moment::NOW;
         if let Some(name) = &self.snapshot {
             let snapshot = snapshot_of(&dataset, name)?;
@@ -116,6 +120,8 @@ impl Operation for Find {
             dataset: dataset.id(),
             moment,
             last_rollback: dataset.last_rollback(),
+            payer: Some((store.tenant().to_owned(), identity)),
+            rate,
         })
     }
 }

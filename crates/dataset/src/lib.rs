@@ -7,11 +7,13 @@ mod attributes;
 mod directory;
 pub mod manage;
 pub mod moving;
+mod pacing;
 mod rules;
 mod session;
+pub mod usage;
 
 pub use attributes::{Attributes, DatasetInfo, Kind, SnapshotInfo};
-pub use directory::{Target, describe, find, find_as, list, restore_names, store_of};
+pub use directory::{Target, describe, find, find_as, list, no_dataset, restore_names, store_of};
 pub use rules::{MAX_SIZE_BYTES, allows, check_name, check_size, loopback_only, networks};
 pub use session::attach;
 
@@ -20,6 +22,8 @@ pub fn serve(server: &mut varve_rpc::Server, client: &varve_client::Client) {
     client.answer::<session::Open>(server);
     client.answer::<directory::Find>(server);
     client.answer::<directory::Describe>(server);
+    client.answer::<pacing::AskRate>(server);
+    client.answer::<usage::Measure>(server);
     client.answer::<manage::Create>(server);
     client.answer::<manage::Apply>(server);
     client.answer::<moving::Commit>(server);

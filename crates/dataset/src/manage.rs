@@ -7,7 +7,7 @@ use crate::moving::by_name;
 use crate::rules::{self, MAX_CLONE_DEPTH, MAX_SNAPSHOTS, check_name, check_size};
 use serde::{Deserialize, Serialize};
 use varve_client::{Client, Operation, Reservation};
-use varve_cluster::StoreId;
+use varve_cluster::{Rate, StoreId};
 use varve_io::{ErrorKind, Result, fail, mix};
 use varve_store::{Action, Dataset, Moment, Parent, Session, Snapshot, Store, Transaction};
 
@@ -47,6 +47,8 @@ pub enum Change {
         name: String,
         now_unix: u64,
     },
+    /// See [`Rate::with`].
+    Limit(Rate),
 }
 
 pub async fn create(client: &Client, store: StoreId, name: &str, attributes: Attributes) -> Result<()> {
@@ -151,9 +153,7 @@ fn new_dataset(
     parent: Option<Parent>,
 ) -> Transaction {
     let id = store.catalog().next_id();
-    if attributes.kind() == Kind::Share {
-        attributes.identity = mix(u64::from(store.id().0) << 32 | u64::from(id.0), attributes.created_unix);
-    }
+    attributes.identity = mix(u64::from(store.id().0) << 32 | u64::from(id.0), attributes.created_unix);
     Transaction::default().change(id, Action::Create(Dataset::new(id, name, attributes.bytes(), parent)))
 }
 
@@ -230,6 +230,10 @@ fn decide(store: &Store, dataset: &Dataset, change: Change) -> Result<Transactio
                 );
             }
             act(Action::SetAttributes(Attributes { size_bytes, ..attributes }.bytes()))
+        }
+        Change::Limit(change) => {
+            let rate = attributes.rate.with(change)?;
+            act(Action::SetAttributes(Attributes { rate, ..attributes }.bytes())).freeing_space()
         }
         Change::Rename { to } => act(Action::Rename(to)),
         Change::Delete { with_snapshots, force } => {

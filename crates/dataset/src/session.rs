@@ -1,7 +1,7 @@
 //! Begins a gateway's session with a dataset, and resumes it wherever the dataset goes.
 
 use crate::directory::Target;
-use crate::moving::{follow, is_leaving};
+use crate::moving::{follow, is_arriving, is_leaving};
 use serde::{Deserialize, Serialize};
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -25,7 +25,12 @@ impl Operation for Open {
             Moment(generation) => found.snapshots.iter().any(|snapshot| snapshot.generation == generation),
         });
         match unchanged {
-            true => attach.run(store, dataset, moment).await,
+            true => {
+                let clock = attach.run(store, dataset, moment).await?;
+                let is_copy = store.catalog().get(dataset).is_some_and(|found| is_arriving(found));
+                store.sessions().get(attach.session())?.is_beyond_quota.set(is_copy);
+                Ok(clock)
+            }
             false if is_leaving(store, dataset) => Err(interrupted()),
             false if attach.is_first() => {
                 Err(error!(NotFound, "the {kind} has just been deleted or rolled back; connect again"))
@@ -38,6 +43,7 @@ impl Operation for Open {
 /// The session follows the dataset to other owners and stores, and ends if it is deleted or rolled back.
 pub async fn attach(client: &Client, target: &Target) -> Result<Attachment> {
     let present = Rc::new(RefCell::new(target.clone()));
+    let pacer = crate::pacing::pacer(client, present.clone());
     let (kept, finder) = (present.clone(), client.clone());
     let open = move |attach| Open(kept.borrow().clone(), attach);
     let moved = move || -> LocalFuture<'static, _> {
@@ -48,5 +54,5 @@ pub async fn attach(client: &Client, target: &Target) -> Result<Attachment> {
             Ok(Some(present.borrow().store))
         })
     };
-    Attachment::begin(client, target.store, open, moved).await
+    Attachment::begin(client, target.store, pacer, open, moved).await
 }

@@ -63,6 +63,7 @@ impl From<Fault> for Errno {
             Fault::Busy => libc::EBUSY,
             Fault::TooManyLocks => libc::ENOLCK,
             Fault::NotSame | Fault::NoHolder => libc::EIO,
+            Fault::Storage(error) if error.kind == ErrorKind::OverQuota => libc::EDQUOT,
             Fault::Storage(error) if error.kind == ErrorKind::NoSpace => libc::ENOSPC,
             Fault::Storage(error) => {
                 tracing::warn!("a request has failed: {error}");

@@ -18,6 +18,8 @@ pub enum ErrorKind {
     Unavailable,
     /// Stored bytes are bad on every copy that could be read.
     Damaged,
+    /// The tenant has used up its quota.
+    OverQuota,
 }
 
 /// The message names the object, the cause and, where there is one, the next step.

@@ -39,6 +39,8 @@ pub enum Fault {
     DeleteBeforePublish,
     /// Rule 7: free blocks that a snapshot still sees.
     FreeVisibleBlocks,
+    /// Rule 7: deduplicate against a block whose key has been written since.
+    KeepStalePrints,
     /// Rule 7: reuse a drive's space before its release is durable.
     ReuseBeforeRelease,
     /// Rule 8: let a fenced session write.

@@ -109,7 +109,7 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let kind = match error.kind {
             ErrorKind::Invalid => FailureKind::Invalid,
-            ErrorKind::NoSpace => FailureKind::NoSpace,
+            ErrorKind::NoSpace | ErrorKind::OverQuota => FailureKind::NoSpace,
             ErrorKind::ReadOnly => FailureKind::Denied,
             ErrorKind::NotFound | ErrorKind::Conflict | ErrorKind::Unavailable | ErrorKind::Damaged => {
                 FailureKind::Unavailable

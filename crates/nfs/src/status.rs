@@ -49,6 +49,7 @@ pub fn of(fault: &Fault) -> u32 {
         Fault::NotSame => NOT_SYNC,
         Fault::NoAttribute | Fault::TooManyLocks | Fault::NoHolder => SERVERFAULT,
         Fault::Storage(_) if fault.may_pass() => JUKEBOX,
+        Fault::Storage(error) if error.kind == ErrorKind::OverQuota => DQUOT,
         Fault::Storage(error) if error.kind == ErrorKind::NoSpace => NOSPC,
         Fault::Storage(error) if error.kind == ErrorKind::ReadOnly => ROFS,
         Fault::Storage(error) => {

@@ -1,6 +1,8 @@
 //! What one node's control asks of another's. It all runs on core 0.
 
+use crate::audit::{AuditEntry, AuditQuery};
 use crate::control::Control;
+use crate::ledger::{Figures, Totals};
 use crate::observe::Account;
 use crate::peers::Status;
 use crate::stores::Passing;
@@ -84,6 +86,26 @@ pub struct RefreshDrives;
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Scrub(pub StoreId);
 
+/// Brings a store under its tenant's newest terms.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Enforce(pub StoreId);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Tally(pub NodeId, pub Figures);
+
+/// These three name secrets by their ids. One that travels is wrapped.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct AskSecret(pub u64);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct OfferSecret(pub u64, pub Option<Vec<u8>>);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct DropSecrets(pub Vec<u64>);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ReadAudit(pub AuditQuery);
+
 calls! {
     300: Probe -> Status = |Probe { map_version }, control| {
         if map_version > control.map().version {
@@ -104,6 +126,12 @@ calls! {
     305: Observe -> Account = |_, control| control.account().await;
     306: RefreshDrives -> () = |_, control| control.refresh_drives().await;
     307: Scrub -> Result<Scrubbed> = |Scrub(store), control| control.scrub_store(store, |_| ()).await;
+    308: Enforce -> Result<()> = |Enforce(store), control| Box::pin(control.enforce_terms(store)).await;
+    309: Tally -> Totals = |Tally(node, figures), control| control.enter_figures(node, figures);
+    310: AskSecret -> Option<Vec<u8>> = |AskSecret(id), control| control.lend_secret(id);
+    311: OfferSecret -> Result<()> = |OfferSecret(id, packed), control| control.take_secret(id, packed).await;
+    312: DropSecrets -> Result<()> = |DropSecrets(ids), control| control.drop_secrets(&ids).await;
+    313: ReadAudit -> Result<Vec<AuditEntry>> = |ReadAudit(query), control| control.audit.read(query).await;
 }
 
 impl Control {

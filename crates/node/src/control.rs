@@ -3,7 +3,10 @@
 //! Invariant: a change to the map is in the cluster state before any node acts on it, and on the
 //! drives before it is acknowledged.
 
+use crate::audit::AuditLog;
 use crate::calls::Learn;
+use crate::keychain::Keychain;
+use crate::ledger::{Ledger, Totals};
 use crate::member::Membership;
 use crate::peers::Status;
 use crate::platform::Platform;
@@ -36,6 +39,11 @@ pub struct Control {
     /// One store opens at a time on each core, which bounds the memory that replay takes.
     pub openings: Vec<tokio::sync::Mutex<()>>,
     pub scrubber: Scrubber,
+    pub keychain: Keychain,
+    /// Random. It goes into each cipher that this process writes with.
+    pub key_salt: u64,
+    pub ledger: Mutex<Ledger>,
+    pub audit: AuditLog,
     pub controls: AtomicBool,
     pub stopping: AtomicBool,
     pub seen: Mutex<Seen>,
@@ -57,6 +65,8 @@ pub struct Seen {
     pub in_touch: Option<tokio::time::Instant>,
     pub doubting: BTreeSet<NodeId>,
     pub state_trouble: Option<String>,
+    /// The ledger's last word.
+    pub totals: Totals,
 }
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -72,7 +82,7 @@ pub fn map_note(map: &Map) -> Note {
         subject: MAP_NOTE,
         generation: map.generation,
         version: map.version,
-        body: varve_cluster::encode(map),
+        body: varve_cluster::encode(&crate::vault::without_secrets(map)),
     }
 }
 

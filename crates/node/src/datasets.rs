@@ -8,8 +8,9 @@ use crate::pools::{self, DEFAULT_POOL};
 use crate::tenants::check_exists;
 use std::sync::Arc;
 use varve_client::Client;
-use varve_cluster::{DEFAULT_TENANT, Flash, Map, StoreId};
+use varve_cluster::{DEFAULT_TENANT, Flash, Map, Rate, StoreId};
 use varve_dataset::manage::{self, Change};
+use varve_dataset::usage::{self, Usage};
 use varve_dataset::{DatasetInfo, Kind};
 use varve_io::{Progress, Result};
 
@@ -45,6 +46,44 @@ impl Node {
     pub async fn dataset(&self, kind: Option<Kind>, name: &str) -> Result<DatasetInfo> {
         let name = name.to_owned();
         self.run(async move |_, client| varve_dataset::describe(&client, kind, &name).await).await
+    }
+
+    /// It answers while the dataset is offline, and does not look at its kind.
+    pub async fn tenant_of(&self, kind: Option<Kind>, name: &str) -> Result<String> {
+        let name = name.to_owned();
+        let find = async move |control: Arc<Control>, client: Client| {
+            Ok(control.record_of(varve_dataset::store_of(&client, kind, &name).await?).await?.record.tenant)
+        };
+        self.run(find).await
+    }
+
+    pub async fn usage(&self, name: &str) -> Result<Usage> {
+        let name = name.to_owned();
+        self.run(async move |_, client| usage::of_dataset(&client, &name).await).await
+    }
+
+    /// What deleting it would free.
+    pub async fn snapshot_usage(&self, name: &str, snapshot: &str) -> Result<Usage> {
+        let (name, snapshot) = (name.to_owned(), snapshot.to_owned());
+        self.run(async move |_, client| usage::of_snapshot(&client, &name, &snapshot).await).await
+    }
+
+    /// What a tenant's deleted datasets still hold for their clones.
+    pub async fn left_for_clones(&self, tenant: &str) -> Result<Usage> {
+        let tenant = tenant.to_owned();
+        let add_up = async move |control: Arc<Control>, client: Client| {
+            let mut all = Vec::new();
+            for store in control.stores_of_tenant(&tenant).await? {
+                all.push(usage::left_for_clones(&client, StoreId(store.id)).await?);
+            }
+            Ok(all.into_iter().sum())
+        };
+        self.run(add_up).await
+    }
+
+    /// See [`Rate::with`]. Gateways follow within a second or two.
+    pub async fn set_rate(&self, name: &str, change: Rate) -> Result<DatasetInfo> {
+        self.change_any(name, Change::Limit(change), name).await
     }
 
     /// The datasets that share its store go with it. They stay on that node whenever it can take them.

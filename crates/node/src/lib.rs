@@ -5,15 +5,19 @@
 
 mod api;
 mod assign;
+mod audit;
 mod buckets;
 mod calls;
 mod control;
 mod controller;
 mod datasets;
 mod drives;
+mod fairness;
 mod gather;
 mod intake;
+mod keychain;
 mod keys;
+mod ledger;
 mod member;
 mod moves;
 mod nodes;
@@ -27,6 +31,7 @@ mod recover;
 mod report;
 mod roll_call;
 mod scrub;
+mod secret;
 mod share;
 mod share_keys;
 mod shares;
@@ -36,26 +41,41 @@ mod start;
 mod stores;
 mod summary;
 mod supervise;
+mod tally;
+mod tenant_settings;
 mod tenants;
+mod terms;
+mod tokens;
+mod vault;
 
 pub use api::Node;
 pub use assign::{Posting, Seat, assign};
+pub use audit::{AuditEntry, AuditLog, AuditQuery};
+pub use keychain::SecretInfo;
 pub use keys::{Issued, KeyInfo, Narrowing};
 pub use member::{FIRST_NODE, Membership, Quorum, Roster, admit_node};
 pub use platform::{DriveSpec, Opened, Platform};
 pub use pools::{PoolChange, PoolSpec};
 pub use recover::{Recovered, Salvage};
 pub use report::*;
+pub use secret::{SecretSource, SecretSpec};
 pub use share_keys::{ShareDetails, ShareKeyInfo};
 pub use shares::{Joined, NfsExport};
 pub use smb::{NewSmbUser, SmbExport, SmbExports, SmbUserInfo};
 pub use start::{Config, MIN_MEMORY_BYTES, Setup};
+pub use tenant_settings::TenantChange;
 pub use tenants::TenantInfo;
+pub use tokens::TokenInfo;
 pub use varve_client::Cores;
 pub use varve_cluster::{
-    CephRecord, ColdRecord, DEFAULT_TENANT, DriveClass, FailureDomain, Flash, NodeId, Protection,
+    CephRecord, ColdRecord, Compression, DEFAULT_TENANT, DriveClass, FailureDomain, Flash, NodeId,
+    Protection, Rate, Role,
 };
-pub use varve_dataset::{DatasetInfo, Kind, SnapshotInfo, check_name, networks as check_networks};
+pub use varve_dataset::usage::Usage;
+pub use varve_dataset::{
+    DatasetInfo, Kind, SnapshotInfo, check_name, networks as check_networks, no_dataset,
+};
 pub use varve_io::{Error, ErrorKind, Progress};
 pub use varve_share::manage::Top;
 pub use varve_share::{MountKey, SmbUser};
+pub use varve_vault::Secrets;

@@ -13,6 +13,8 @@ const MOST_NODES: usize = 2000;
 #[derive(Clone)]
 pub struct Membership {
     pub id: NodeId,
+    /// All the nodes have it, and nobody else.
+    pub common_key: [u8; 32],
     pub network: Arc<dyn Network>,
     pub quorum: Arc<dyn Quorum>,
     /// Where other nodes reach this one. It may differ from start to start.

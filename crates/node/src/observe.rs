@@ -17,6 +17,7 @@ use varve_store::Health;
 #[derive(Default, Serialize, Deserialize)]
 pub struct Account {
     pub controls: bool,
+    pub secret_trouble: Option<String>,
     pub drives: BTreeMap<DriveId, DriveAccount>,
     pub strays: Vec<Stray>,
     /// Those that it serves.
@@ -48,6 +49,7 @@ pub type Accounts = BTreeMap<NodeId, Account>;
 impl Control {
     pub async fn account(&self) -> Account {
         let mut account = Account { controls: self.controls(), ..Account::default() };
+        account.secret_trouble = self.keychain.trouble(&self.map());
         account.offline.clone_from(&self.seen().offline);
         // A path that is not UTF-8 has no encoding.
         let readable =
@@ -57,7 +59,8 @@ impl Control {
             let look = move |client: Client| async move {
                 let store = client.owned(id)?;
                 store.check()?;
-                Ok((store.pool(), store.health().await))
+                let promised_bytes = varve_dataset::usage::promised_bytes(&store);
+                Ok((store.pool(), Health { promised_bytes, ..store.health().await }))
             };
             match self.cores.run(core, look).await {
                 Ok(found) => drop(account.stores.insert(id, found)),

@@ -68,6 +68,7 @@ impl Summary<'_> {
             offline: own().filter(|store| store.health.is_none()).map(reason).collect(),
             tiers: [above, Some(capacity), below].into_iter().flatten().collect(),
             converting_bytes: sum(|health| health.converting_bytes),
+            promised_bytes: healths(own()).fold(0, |sum, health| health.promised_bytes.saturating_add(sum)),
             cache,
             flash_written_bytes: self.flash_written_bytes(pool),
             ceph: pool.ceph.clone(),

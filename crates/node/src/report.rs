@@ -34,6 +34,14 @@ pub struct Report {
     pub state_trouble: Option<String>,
     /// How long a node may be down before its data is rebuilt elsewhere.
     pub grace_seconds: u64,
+    pub quotas: Vec<QuotaReport>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct QuotaReport {
+    pub tenant: String,
+    pub quota_bytes: u64,
+    pub used_bytes: u64,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -53,6 +61,8 @@ pub struct NodeReport {
     pub cores: usize,
     /// How many stores it owns.
     pub stores: usize,
+    /// Why it cannot open some encrypted tenant's keys.
+    pub secret_trouble: Option<String>,
     /// Bytes that stores keep on its drives.
     pub held_bytes: u64,
 }
@@ -162,6 +172,8 @@ pub struct PoolReport {
     pub tiers: Vec<TierReport>,
     /// Data that has yet to take the pool's form, or to reach its tier.
     pub converting_bytes: u64,
+    /// What its volumes could still be filled with.
+    pub promised_bytes: u64,
     /// `None` if nothing is cached.
     pub cache: Option<CacheReport>,
     /// To the flash drives that it may use, by all pools, since their nodes started.

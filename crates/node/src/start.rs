@@ -1,11 +1,14 @@
 //! Starts a node: its cores, then its drives, then its stores.
 
 use crate::api::Node;
+use crate::audit::AuditLog;
 use crate::calls::Learn;
 use crate::control::Control;
+use crate::keychain::Keychain;
 use crate::member::{FIRST_NODE, Membership, add_node};
 use crate::platform::{DriveSpec, Machine, Platform, blocking};
 use crate::roll_call::take_drives;
+use crate::secret::{SecretSource, SecretSpec};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -43,6 +46,7 @@ pub struct Config {
     pub index_cache_bytes: Option<u64>,
     /// `None` for a single machine, which keeps its state in `dir`.
     pub cluster: Option<(Arc<dyn State>, Membership)>,
+    pub secret: SecretSpec,
 }
 
 /// A node's parts, real or simulated.
@@ -59,6 +63,8 @@ pub struct Setup {
     pub layer_bytes: u64,
     pub gateway_bytes: u64,
     pub tuning: Tuning,
+    pub secret: Arc<dyn SecretSource>,
+    pub audit: AuditLog,
 }
 
 impl Node {
@@ -85,7 +91,7 @@ impl Node {
         if cache_bytes > memory_bytes / 2 {
             fail!(Invalid, "the index cache may take at most half of the memory");
         }
-        let fallback_drive = dir.join("drive0.img");
+        let (fallback_drive, audit) = (dir.join("drive0.img"), AuditLog::in_dir(dir.clone()));
         let (state, membership): (Arc<dyn State>, _) = match config.cluster {
             Some((state, membership)) => (state, Some(membership)),
             None => (Arc::new(blocking(move || Embedded::open(&dir)).await?), None),
@@ -101,6 +107,8 @@ impl Node {
             layer_bytes: memory_bytes / 8,
             gateway_bytes: (memory_bytes / 4).max(LEAST_GATEWAY_BYTES),
             tuning: Tuning::default(),
+            secret: Arc::new(config.secret),
+            audit,
         };
         Self::start_with(setup, progress).await
     }
@@ -128,6 +136,10 @@ impl Node {
         };
         let (cores, mailboxes) = Cores::new(setup.cores, surroundings);
         let control = Arc::new(Control {
+            keychain: Keychain::new(setup.secret),
+            key_salt: platform.random(),
+            ledger: Default::default(),
+            audit: setup.audit,
             platform,
             cores,
             shelf,
@@ -148,6 +160,7 @@ impl Node {
                 let (mut resources, clock) =
                     (Resources::new(cache_bytes, layer_bytes, tuning), shared.platform.clone());
                 resources.unix_seconds = Box::new(move || clock.unix_seconds());
+                resources.keyring = shared.keychain.keyring.clone();
                 let equip = move |server: &mut Server, client: &Client| {
                     varve_dataset::serve(server, client);
                     varve_volume::serve(server, client);
@@ -207,6 +220,8 @@ async fn boot(
     }
     drop(turn);
     spawn_local(crate::controller::assign_stores(control.clone()));
+    spawn_local(crate::terms::follow_terms(control.clone()));
+    spawn_local(crate::tally::tally(control.clone()));
     spawn_local(crate::supervise::supervise(control.clone()));
     spawn_local(crate::scrub::scrub_on_request(control.clone()));
     if control.membership.is_some() {

@@ -15,7 +15,7 @@ use varve_cluster::{
 };
 use varve_io::{ErrorKind, Result, error, fail};
 use varve_pool::{Reserve, Tier};
-use varve_store::{Opening, Store};
+use varve_store::{Opening, Store, Terms};
 
 /// Each store keeps a few segments open, so a small pool has few stores.
 const SEGMENTS_PER_STORE: u64 = 32;
@@ -90,16 +90,24 @@ impl Control {
         if again && record.holder != self.cores.lease().holder() {
             return Ok(());
         }
-        if self.map().pool(PoolId(record.pool)).is_none() {
-            self.refresh_map().await?;
-        }
+        let (tenant, terms) = match self.terms_to_open(&record).await {
+            Ok(found) => found,
+            Err(error) => {
+                // A node that has the secret may then take it.
+                let _ = self.let_go(&changing, |_| ()).await;
+                self.set_offline(store, error.message.clone());
+                return Err(error);
+            }
+        };
         let map = self.map();
         let pool = map.pool(PoolId(record.pool)).unwrap_or(&map.pools[0]).clone();
-        if pool.id != record.pool {
-            // Its pool was deleted while it was on its way there. The first pool never is.
+        if pool.id != record.pool || tenant != record.tenant {
+            // Its pool was deleted while it was on its way there, which the first pool never is. Or it
+            // has been recovered from a note that leaves its tenant out.
             let mut found = self.record_of(store).await?;
-            if found.record.pool == record.pool {
+            if (found.record.pool, &found.record.tenant) == (record.pool, &record.tenant) {
                 (found.record.pool, found.record.version) = (pool.id, found.record.version + 1);
+                found.record.tenant = tenant;
                 self.records().swap(&found.name, found.revision, Some(&found.record)).await?;
             }
         }
@@ -108,8 +116,10 @@ impl Control {
             fail!(Unavailable, "{} takes no stores just now", self.this());
         }
         let (flash, day) = (record.flash(), self.platform.lifecycle_day());
-        let outcome =
-            self.cores.run(changing.core, move |client| open_here(client, store, pool, flash, day)).await;
+        let outcome = self
+            .cores
+            .run(changing.core, move |client| open_here(client, store, (pool, flash), terms, day))
+            .await;
         match &outcome {
             Ok(()) => drop(self.seen().offline.remove(&store)),
             Err(error) => match self.let_go(&changing, |_| ()).await {
@@ -257,7 +267,14 @@ impl Control {
         let stores = || alike().filter(|posting| postings.tenants[&posting.store] == tenant);
         let datasets = |store: &StoreId| names.iter().filter(|name| name.record.store == store.0).count();
         let serves = |posting: &&Posting| postings.seats.iter().any(|seat| Some(seat.node) == posting.owner);
-        let emptiest = stores().filter(serves).map(|posting| posting.store).min_by_key(datasets);
+        let served = || stores().filter(serves).map(|posting| posting.store);
+        // Only the datasets of one store can share blocks.
+        if self.map().tenant(tenant).is_some_and(|tenant| tenant.dedupe)
+            && let Some(fullest) = served().max_by_key(datasets)
+        {
+            return Ok(fullest);
+        }
+        let emptiest = served().min_by_key(datasets);
         let cores: u32 = postings.seats.iter().map(|seat| seat.cores).sum();
         let needed_bytes = (alike().count() as u64 + 1) * SEGMENTS_PER_STORE * shape.segment_bytes;
         let may_add = stores().count() < cores as usize
@@ -290,6 +307,7 @@ impl Control {
                 id: map.last_store,
                 pool: pool.id,
                 tenant: tenant.to_owned(),
+                vault: map.tenant(tenant).map_or(0, |tenant| tenant.vault),
                 salt: self.platform.random(),
                 generation: map.generation,
                 home: home.0,
@@ -307,15 +325,24 @@ impl Control {
     }
 }
 
-async fn open_here(client: Client, id: StoreId, pool: PoolRecord, flash: Flash, day: Duration) -> Result<()> {
+async fn open_here(
+    client: Client,
+    id: StoreId,
+    (pool, flash): (PoolRecord, Flash),
+    terms: Terms,
+    day: Duration,
+) -> Result<()> {
     let store = Store::open(Opening {
         records: client.records().clone(),
         pool: varve_pool::open(client.reach().clone(), pool, id, flash),
         lease: client.cores().lease(),
         core: client.core() as u32,
         resources: client.resources().clone(),
+        terms,
     })
     .await?;
+    let map = client.reach().shelf.inventory().map.clone();
+    store.set_allowance(crate::tally::first_allowance(&map, store.tenant()), 0);
     varve_dataset::restore_names(&client, &store).await.inspect_err(|_| store.close())?;
     varve_dataset::moving::resume(&client, &store);
     varve_bucket::tend(&store, day);

@@ -2,7 +2,7 @@
 
 use crate::control::{Control, path_of};
 use crate::observe::{Accounts, Observed, observed};
-use crate::report::{Counters, DriveReport, DriveState, NodeReport, PoolReport, Report};
+use crate::report::{Counters, DriveReport, DriveState, NodeReport, PoolReport, QuotaReport, Report};
 use crate::supervise::node_grace;
 use std::collections::BTreeMap;
 use varve_cluster::{DriveId, DriveRecord, Flash, NodeId, NodeRecord, PoolId, StoreId, StoreRecord};
@@ -68,6 +68,11 @@ impl Control {
         let counted = |drive: &DriveReport| {
             drive.held_bytes == 0 || matches!(drive.state, DriveState::Up | DriveState::Draining)
         };
+        let quota = |tenant: &varve_cluster::TenantRecord| {
+            let used_bytes =
+                self.seen().totals.tenants.get(&tenant.name).map_or(0, |holding| holding.used_bytes);
+            Some(QuotaReport { tenant: tenant.name.clone(), quota_bytes: tenant.quota_bytes?, used_bytes })
+        };
         Report {
             cluster_id: format!("{:016x}", map.cluster),
             generation: map.generation,
@@ -87,6 +92,7 @@ impl Control {
             quorum,
             state_trouble: state_trouble.or(unlisted),
             grace_seconds: node_grace(map).as_secs(),
+            quotas: map.tenants.iter().filter_map(quota).collect(),
             drives,
         }
     }
@@ -157,6 +163,7 @@ impl Summary<'_> {
             rack: record.rack.checked_sub(1).and_then(|at| map.racks.get(at as usize)).cloned(),
             up: account.is_some(),
             controller: account.is_some_and(|account| account.controls),
+            secret_trouble: account.and_then(|account| account.secret_trouble.clone()),
             maintenance: record.maintenance,
             draining: record.draining,
             cores: record.cores as usize,

@@ -6,11 +6,15 @@
 use crate::api::Node;
 use crate::calls::Retire;
 use crate::control::Control;
+use crate::summary::healths;
+use crate::vault::{orphans, without_secrets};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use varve_client::Client;
-use varve_cluster::{DEFAULT_TENANT, KeyRecord, Map, PoolId, StoreId, StoreRecord, TenantRecord};
+use varve_cluster::{
+    Compression, DEFAULT_TENANT, KeyRecord, Map, PoolId, Rate, StoreId, StoreRecord, TenantRecord,
+};
 use varve_dataset::check_name;
 use varve_io::{Result, error, fail};
 
@@ -30,15 +34,34 @@ pub struct TenantInfo {
     pub created_unix: Option<u64>,
     /// The names of its keys, in order.
     pub keys: Vec<String>,
+    pub quota_bytes: Option<u64>,
+    pub reserved_bytes: Option<u64>,
+    /// What counts against those two, if it has either.
+    pub used_bytes: Option<u64>,
+    pub compression: Compression,
+    pub dedupe: bool,
+    pub encrypt: bool,
+    /// How many encryption keys it has had.
+    pub key_version: u32,
+    pub rate: Rate,
 }
 
 impl TenantInfo {
-    fn of(map: &Map, name: &str) -> Self {
+    fn of(control: &Control, map: &Map, name: &str) -> Self {
         let record = map.tenant(name).cloned().unwrap_or_default();
         let keys: BTreeSet<_> =
             map.keys.iter().filter(|key| key.tenant == name).map(|key| &key.name).collect();
+        let used_bytes = control.seen().totals.tenants.get(name).map_or(0, |holding| holding.used_bytes);
         Self {
             name: name.to_owned(),
+            quota_bytes: record.quota_bytes,
+            reserved_bytes: record.reserved_bytes,
+            used_bytes: record.is_counted().then_some(used_bytes),
+            compression: record.compression(),
+            dedupe: record.dedupe,
+            encrypt: record.encrypt,
+            key_version: record.key_version,
+            rate: record.rate,
             email: Some(record.email).filter(|email| !email.is_empty()),
             created_unix: Some(record.created_unix).filter(|_| name != DEFAULT_TENANT),
             keys: keys.into_iter().cloned().collect(),
@@ -48,13 +71,35 @@ impl TenantInfo {
 
 pub fn check_exists(map: &Map, tenant: &str) -> Result<()> {
     check_name("tenant", tenant)?;
+    if map.tenant(tenant).is_none() {
+        check_none_hidden(map)?;
+    }
     if !map.has_tenant(tenant) {
         fail!(NotFound, "there is no tenant named {tenant}; see `varve tenant list`");
     }
     Ok(())
 }
 
-fn check_email(email: &str) -> Result<()> {
+/// Until all vaults have been opened after a recovery, any name may be that of a tenant in one.
+pub fn check_none_hidden(map: &Map) -> Result<()> {
+    match orphans(map).next() {
+        Some(_) => {
+            fail!(Unavailable, "an encrypted tenant is unknown until its secret is given; see `varve status`")
+        }
+        None => Ok(()),
+    }
+}
+
+/// Adds one if there is none, as for the default tenant.
+pub fn record_mut<'a>(map: &'a mut Map, name: &str) -> &'a mut TenantRecord {
+    let at = map.tenants.binary_search_by(|tenant| tenant.name.as_str().cmp(name)).unwrap_or_else(|at| {
+        map.tenants.insert(at, TenantRecord { name: name.to_owned(), ..TenantRecord::default() });
+        at
+    });
+    &mut map.tenants[at]
+}
+
+pub fn check_email(email: &str) -> Result<()> {
     let has_parts =
         email.split_once('@').is_some_and(|(user, domain)| !user.is_empty() && !domain.is_empty());
     if !has_parts || email.len() > MAX_EMAIL_BYTES || !email.bytes().all(|byte| byte.is_ascii_graphic()) {
@@ -78,7 +123,10 @@ fn used_bytes(map: &Map) -> u64 {
         let bare = KeyRecord { old_secret_key: String::new(), old_secret_until_unix: 0, ..key.clone() };
         bare.encoded_len() + OLD_SECRET_BYTES
     };
-    let records = map.tenants.iter().map(Message::encoded_len).chain(map.keys.iter().map(key_bytes));
+    let shown = without_secrets(map);
+    let records = shown.tenants.iter().map(Message::encoded_len).chain(shown.keys.iter().map(key_bytes));
+    let records = records.chain(shown.tokens.iter().map(Message::encoded_len));
+    let records = records.chain(shown.vaults.iter().map(Message::encoded_len));
     // Each also has a tag and a length.
     records.map(|bytes| bytes as u64 + 4).sum()
 }
@@ -87,9 +135,14 @@ impl Control {
     /// Changes tenants or keys. A change that takes no more room is never refused for want of it.
     pub async fn change_credentials<T>(&self, mut change: impl FnMut(&mut Map) -> Result<T>) -> Result<T> {
         let _turn = self.turn.lock().await;
+        if !self.map().vaults.is_empty() {
+            self.refresh_map().await?;
+            self.unlock(false).await;
+        }
         self.change_map(|map| {
-            let (before, value) = (used_bytes(map), change(map)?);
-            if used_bytes(map) > before.max(room_bytes(map)) {
+            let (before, value) = (map.clone(), change(map)?);
+            self.update_vaults(&before, map)?;
+            if used_bytes(map) > used_bytes(&before).max(room_bytes(map)) {
                 fail!(
                     NoSpace,
                     "tenants and keys have filled their {} KiB of the cluster's map; revoke keys or delete tenants",
@@ -103,7 +156,9 @@ impl Control {
 
     pub async fn stores_of_tenant(&self, tenant: &str) -> Result<Vec<StoreRecord>> {
         let stores = self.records().list::<StoreRecord>().await?.into_iter();
-        Ok(stores.map(|found| found.record).filter(|store| store.tenant == tenant).collect())
+        let vault = self.map().tenant(tenant).map(|tenant| tenant.vault).filter(|vault| *vault != 0);
+        let is_theirs = |store: &StoreRecord| store.tenant == tenant || Some(store.vault) == vault;
+        Ok(stores.map(|found| found.record).filter(is_theirs).collect())
     }
 
     /// Deletes a tenant's stores, which must be empty, and returns their pools.
@@ -145,6 +200,7 @@ impl Control {
             }
             newest.tenants.retain(|tenant| tenant.name != name);
             newest.keys.retain(|key| key.tenant != name);
+            newest.tokens.retain(|token| token.tenant != name);
             Ok(())
         })
         .await?;
@@ -165,47 +221,33 @@ impl Node {
         let map = self.newest_map().await?;
         let names: BTreeSet<_> =
             map.tenants.iter().map(|tenant| tenant.name.as_str()).chain([DEFAULT_TENANT]).collect();
-        Ok(names.into_iter().map(|name| TenantInfo::of(&map, name)).collect())
+        Ok(names.into_iter().map(|name| TenantInfo::of(&self.control, &map, name)).collect())
     }
 
     pub async fn tenant(&self, name: &str) -> Result<TenantInfo> {
         let map = self.newest_map().await?;
-        check_exists(&map, name).map(|()| TenantInfo::of(&map, name))
+        check_exists(&map, name).map(|()| TenantInfo::of(&self.control, &map, name))
     }
 
-    pub async fn create_tenant(&self, name: &str, email: Option<&str>) -> Result<TenantInfo> {
-        check_name("tenant", name)?;
-        email.map(check_email).transpose()?;
-        let new = TenantRecord {
-            name: name.to_owned(),
-            email: email.unwrap_or_default().to_owned(),
-            created_unix: self.control.platform.unix_seconds(),
-            ..TenantRecord::default()
+    /// What of its data has yet to be brought into line, in the stores that are served.
+    pub async fn converting_bytes(&self, name: &str) -> Result<u64> {
+        let name = name.to_owned();
+        let add_up = async move |control: std::sync::Arc<Control>, _| {
+            let theirs: BTreeSet<_> =
+                control.stores_of_tenant(&name).await?.iter().map(|store| StoreId(store.id)).collect();
+            let stores = if theirs.is_empty() { vec![] } else { control.observe_stores().await? };
+            Ok(healths(stores.iter().filter(|store| theirs.contains(&store.id)))
+                .map(|health| health.converting_bytes)
+                .sum())
         };
-        let create = move |map: &mut Map| {
-            if map.has_tenant(&new.name) {
-                fail!(Conflict, "the tenant {} already exists; choose another name", new.name);
-            }
-            let shares =
-                |other: &&TenantRecord| !new.email.is_empty() && other.email.eq_ignore_ascii_case(&new.email);
-            if let Some(other) = map.tenants.iter().find(shares) {
-                fail!(Conflict, "{} is the address of the tenant {}; choose another", new.email, other.name);
-            }
-            map.tenants.insert(map.tenants.partition_point(|other| other.name < new.name), new.clone());
-            Ok(TenantInfo::of(map, &new.name))
-        };
-        self.run(async move |control, _| control.change_credentials(create).await).await
+        self.run(add_up).await
     }
 
     /// Sets items of a tenant's metadata, and removes those whose value is empty.
     pub(crate) async fn edit_metadata(&self, name: String, items: BTreeMap<String, Vec<u8>>) -> Result<()> {
         let edit = move |map: &mut Map| {
             check_exists(map, &name)?;
-            let at = map.tenants.binary_search_by(|tenant| tenant.name.cmp(&name)).unwrap_or_else(|at| {
-                map.tenants.insert(at, TenantRecord { name: name.clone(), ..TenantRecord::default() });
-                at
-            });
-            let metadata = &mut map.tenants[at].metadata;
+            let metadata = &mut record_mut(map, &name).metadata;
             metadata.extend(items.clone());
             metadata.retain(|_, value| !value.is_empty());
             if metadata.iter().map(|(item, value)| item.len() + value.len()).sum::<usize>()
@@ -218,7 +260,7 @@ impl Node {
         self.run(async move |control, _| control.change_credentials(edit).await).await
     }
 
-    /// It must have no datasets. Its keys go with it.
+    /// It must have no datasets. Its keys, its tokens and its vault go with it.
     pub async fn delete_tenant(&self, name: &str) -> Result<()> {
         let name = name.to_owned();
         self.run(async move |control, client| control.delete_tenant(&client, &name).await).await

@@ -96,6 +96,17 @@ pub struct Layout {
     pub stripes: Option<Stripes>,
     #[prost(enumeration = "Medium", tag = "5")]
     pub medium: i32,
+    /// Its writer sets this if it encrypts the segment. No pool looks at it.
+    #[prost(message, optional, tag = "6")]
+    pub key: Option<KeyName>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, prost::Message, Serialize, Deserialize)]
+pub struct KeyName {
+    #[prost(fixed64, tag = "1")]
+    pub id: u64,
+    #[prost(fixed64, tag = "2")]
+    pub salt: u64,
 }
 
 impl Place {

@@ -19,7 +19,7 @@ mod space;
 mod stripes;
 mod tiers;
 
-pub use layout::{Layout, Medium, Place, Stripes};
+pub use layout::{KeyName, Layout, Medium, Place, Stripes};
 pub use native::Native;
 pub use objects::{Backends, Bucket, Objects, Rados, Standing};
 pub use orders::serve;

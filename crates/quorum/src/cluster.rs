@@ -94,7 +94,8 @@ impl Cluster {
         let shared = &self.shared;
         let (network, quorum, address) =
             (shared.port.clone(), shared.clone(), shared.site.address.to_string());
-        Membership { id: shared.node, network, quorum, address, client_address, name, rack }
+        let common_key = shared.charter().authority.common_key();
+        Membership { id: shared.node, common_key, network, quorum, address, client_address, name, rack }
     }
 
     pub async fn standing(&self) -> Standing {

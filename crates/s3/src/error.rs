@@ -70,8 +70,10 @@ pub enum Code {
     OperationAborted,
     OwnershipControlsNotFoundError,
     PreconditionFailed,
+    QuotaExceeded,
     RequestTimeTooSkewed,
     RequestTimeout,
+    ServerSideEncryptionConfigurationNotFoundError,
     ServiceUnavailable,
     SignatureDoesNotMatch,
     UnresolvableGrantByEmailAddress,
@@ -98,7 +100,9 @@ impl Code {
             | NoSuchUpload
             | NoSuchVersion
             | ObjectLockConfigurationNotFoundError
-            | OwnershipControlsNotFoundError => 404,
+            | OwnershipControlsNotFoundError
+            | ServerSideEncryptionConfigurationNotFoundError => 404,
+            QuotaExceeded => 403,
             MethodNotAllowed => 405,
             BucketAlreadyExists
             | BucketAlreadyOwnedByYou
@@ -151,6 +155,7 @@ impl From<varve_io::Error> for Error {
     fn from(error: varve_io::Error) -> Self {
         let code = match error.kind {
             ErrorKind::Invalid => Code::InvalidRequest,
+            ErrorKind::OverQuota => Code::QuotaExceeded,
             ErrorKind::NoSpace => Code::InsufficientStorage,
             ErrorKind::ReadOnly => Code::AccessDenied,
             ErrorKind::Unavailable | ErrorKind::Conflict | ErrorKind::NotFound => Code::ServiceUnavailable,

@@ -83,6 +83,7 @@ pub fn refuse_unsupported(headers: &HeaderMap) -> Result<()> {
             "server-side-encryption" if headers.text(crate::cipher::OWN[0]).is_some() => {
                 return Code::InvalidArgument.fail("A customer's key excludes other kinds of encryption.");
             }
+            "server-side-encryption" => {}
             _ if rest.starts_with("meta-") => {}
             _ if crate::cipher::OWN.contains(&name.as_str())
                 || crate::cipher::SOURCE.contains(&name.as_str()) => {}

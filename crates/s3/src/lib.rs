@@ -6,6 +6,7 @@
 
 mod access;
 mod acl;
+mod at_rest;
 mod auth;
 mod body;
 mod bucket;

@@ -1,19 +1,19 @@
 //! Which operation a request is.
 
-use crate::Call;
 use crate::bucket::{self, list, settings};
 use crate::error::{Code, Result, denied, unsupported};
 use crate::headers::Headers;
 use crate::object::{attributes, complete, copy, delete, lock, properties, read, upload, write};
+use crate::{Call, at_rest};
 use http::Method;
 use varve_bucket::Bucket;
 use varve_io::LocalFuture;
 use varve_web::{RequestBody, Response};
 
 /// Parameters that choose an operation.
-const SUBRESOURCES: &str = "acl attributes cors delete legal-hold lifecycle location object-lock ownershipControls \
+const SUBRESOURCES: &str = "acl attributes cors delete encryption legal-hold lifecycle location object-lock ownershipControls \
     policy policyStatus publicAccessBlock retention tagging uploadId uploads versioning versions";
-const UNSUPPORTED: &str = "abac accelerate analytics annotation encryption intelligent-tiering inventory logging \
+const UNSUPPORTED: &str = "abac accelerate analytics annotation intelligent-tiering inventory logging \
     metadataConfiguration metadataTable metrics notification renameObject replication requestPayment restore select \
     select-type session torrent website";
 const LISTING: &str = "bucket-region continuation-token delimiter encoding-type fetch-owner key-marker list-type \
@@ -76,9 +76,11 @@ pub async fn dispatch(call: &Call<'_>, body: RequestBody) -> Result<Response> {
         _ => {}
     }
     let bucket = &open(call, call.bucket_name, "x-amz-expected-bucket-owner").await?;
+    at_rest::check(call, bucket, call.headers)?;
     // Only the commonest operations are held inline, so that their futures stay small.
-    match (method, subresource) {
-        _ if call.key.is_empty() => on_bucket(call, bucket, subresource, body)?.await,
+    let outcome = match (method, subresource) {
+        ("POST", "") if call.key.is_empty() => Box::pin(crate::form::post(call, bucket, body)).await,
+        _ if call.key.is_empty() => return on_bucket(call, bucket, subresource, body)?.await,
         ("GET" | "HEAD", "") => read::get(call, bucket).await,
         ("PUT" | "DELETE", "") if call.query.has("partNumber") => {
             Code::InvalidArgument.fail("A part needs an uploadId.")
@@ -88,7 +90,8 @@ pub async fn dispatch(call: &Call<'_>, body: RequestBody) -> Result<Response> {
         }
         ("PUT", "") if call.headers.text(copy::SOURCE).is_none() => write::put(call, bucket, body).await,
         _ => on_object(call, bucket, subresource, body)?.await,
-    }
+    };
+    outcome.map(|response| at_rest::mark(call, bucket, response))
 }
 
 type Operation<'a> = LocalFuture<'a, Result<Response>>;
@@ -105,7 +108,7 @@ fn on_bucket<'a>(
         ("GET", "uploads") => Box::pin(list::uploads(call, bucket)),
         ("HEAD", "") => Box::pin(async { bucket::head(call, bucket) }),
         ("DELETE", "") => Box::pin(bucket::delete(call, bucket)),
-        ("POST", "") => Box::pin(crate::form::post(call, bucket, body)),
+        ("GET" | "PUT" | "DELETE", "encryption") => Box::pin(at_rest::configuration(call, bucket, body)),
         ("POST", "delete") => Box::pin(delete::many(call, bucket, body)),
         ("GET", _) => Box::pin(async { settings::get(call, bucket, subresource) }),
         ("PUT", _) => Box::pin(settings::put(call, bucket, subresource, body)),

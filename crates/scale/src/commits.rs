@@ -112,9 +112,15 @@ async fn open(machine: &Machine, records: Records) -> Result<(Store, Rc<dyn Pool
     let pool: Rc<dyn Pool> = varve_pool::open(reach, pool, STORE, varve_cluster::Flash::Auto);
     assert_eq!(pool.shape().segment_bytes, 32 << 20);
     let resources = Rc::new(Resources::new(64 << 20, 64 << 20, Tuning::default()));
-    let store =
-        Store::open(Opening { records, pool: pool.clone(), lease: Lease::default(), core: 0, resources })
-            .await?;
+    let store = Store::open(Opening {
+        records,
+        pool: pool.clone(),
+        lease: Lease::default(),
+        core: 0,
+        resources,
+        terms: Default::default(),
+    })
+    .await?;
     let create = Action::Create(Dataset::new(DATASET, "volume".to_owned(), vec![], None));
     store.commit(Transaction::default().change(DATASET, create), None).await?;
     Ok((store, pool))
@@ -136,9 +142,10 @@ async fn write_small(store: &Store, blocks: u64, at_once: u64, pause: Duration) 
 async fn write_bulk(store: &Store, pool: &dyn Pool, mebibytes: u64) -> Result<()> {
     let (id, data) = (SessionId { caller: 1, attempt: 1 }, vec![1; 1 << 20]);
     store.begin_session(id, (DATASET, Moment::NOW), false, None).await?;
+    let resources = Resources::new(64 << 20, 64 << 20, Tuning::default());
     let (session, mut number) = (store.sessions().get(id)?, 0);
     while number < mebibytes {
-        let mut packer = Packer::new(store.grant(&session).await?);
+        let mut packer = Packer::new(store.grant(&session).await?, pool, &resources)?;
         while number < mebibytes
             && let Some(append) = packer.append(pool, &data)
         {

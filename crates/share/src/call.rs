@@ -98,6 +98,11 @@ impl Call {
         self.is_change() || matches!(self, Self::Renew(_) | Self::Leave(_) | Self::Close(_))
     }
 
+    /// A limit on the rate must not cost a client its locks, and waiting for one uses nothing.
+    pub(crate) fn is_paced(&self) -> bool {
+        !matches!(self, Self::Renew(_) | Self::Leave(_) | Self::Close(_) | Self::Lock { .. } | Self::Locks(_))
+    }
+
     /// Whether it needs a [`Once`].
     pub fn is_change(&self) -> bool {
         use Call::*;

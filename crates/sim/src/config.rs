@@ -30,6 +30,8 @@ pub struct Config {
     pub beyond_budget: bool,
     /// `None` for a pool that only ever keeps copies on one class of drive.
     pub tiering: Option<Tiering>,
+    /// The volumes' tenant starts with every feature on.
+    pub tenancy: bool,
 }
 
 /// Whatever form the pool is given, it survives `copies - 1` failures.
@@ -60,6 +62,7 @@ impl Config {
                 page_rows: dice.one_of(&[8, 24, 100]),
                 section_leaves: dice.within(2..=6),
                 merge_stacks: dice.one_of(&[16, 64, 400]),
+                cold_seconds: 40,
             },
             episodes: dice.within(12..=36),
             crashes: dice.one_of(&[0, 15, 30, 60]),
@@ -68,6 +71,7 @@ impl Config {
             fills: drives <= 2 * copies && dice.percent(20),
             beyond_budget: dice.percent(15),
             tiering: None,
+            tenancy: false,
         }
     }
 
@@ -93,6 +97,11 @@ impl Config {
             tiering,
             ..plain
         }
+    }
+
+    /// A run of either kind with compression, deduplication and encryption.
+    pub fn tenant(seed: u64) -> Self {
+        Self { tenancy: true, ..if seed % 3 == 2 { Self::tiered(seed) } else { Self::from_seed(seed) } }
     }
 
     /// How many drives may be at fault at once, with nothing lost and every read answered.

@@ -12,6 +12,7 @@ mod machine;
 mod model;
 mod panics;
 mod run;
+mod tenancy;
 mod trace;
 mod trial;
 
@@ -22,8 +23,9 @@ pub use log::print_log;
 pub use machine::{Ailment, Damage, DiskId, Ending, Machine, clients};
 pub use panics::catch as catch_panics;
 pub use run::simulate;
+pub use tenancy::every_feature;
 pub use trace::{Coverage, Outcome, Verbosity};
-pub use trial::simulate_cluster;
+pub use trial::{simulate_cluster, simulate_tenant_cluster};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -8,13 +8,15 @@ use std::collections::BTreeMap;
 use std::process::ExitCode;
 use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::{Duration, Instant};
-use varve_sim::{Config, Coverage, Outcome, Verbosity, print_log, simulate, simulate_cluster};
+use varve_sim::{
+    Config, Coverage, Outcome, Verbosity, print_log, simulate, simulate_cluster, simulate_tenant_cluster,
+};
 
 const USAGE: &str = "\
 Usage: varve-sim [--kind KIND] [--seeds COUNT] [--from FIRST] [--threads COUNT]
        varve-sim [--kind KIND] --seed SEED [--requests | --io] [--log]
 
-  --kind      machine, tiered or cluster (each in turn)
+  --kind      machine, tiered, cluster, tenant or tenant-cluster (each in turn)
   --seeds     how many seeds of each kind to run (100)
   --from      the first of them (0)
   --threads   how many to run at once (one for each core)
@@ -31,10 +33,12 @@ struct Kind {
     run: fn(u64, Verbosity) -> Outcome,
 }
 
-const KINDS: [Kind; 3] = [
+const KINDS: [Kind; 5] = [
     Kind { name: "machine", run: |seed, verbosity| simulate(Config::from_seed(seed), verbosity) },
     Kind { name: "tiered", run: |seed, verbosity| simulate(Config::tiered(seed), verbosity) },
     Kind { name: "cluster", run: simulate_cluster },
+    Kind { name: "tenant", run: |seed, verbosity| simulate(Config::tenant(seed), verbosity) },
+    Kind { name: "tenant-cluster", run: simulate_tenant_cluster },
 ];
 
 struct Options {
@@ -65,7 +69,7 @@ fn parse(mut words: impl Iterator<Item = String>) -> Result<Options, String> {
             "--kind" => {
                 let name = words.next().unwrap_or_default();
                 let kind = KINDS.into_iter().find(|kind| kind.name == name);
-                options.kinds = vec![kind.ok_or("--kind needs `machine`, `tiered` or `cluster`")?];
+                options.kinds = vec![kind.ok_or(format!("`{name}` is not a kind"))?];
             }
             "--seeds" => options.seeds = number()?,
             "--from" => options.from = number()?,

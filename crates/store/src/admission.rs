@@ -5,6 +5,7 @@
 
 use crate::media::PATIENCE;
 use crate::owner::{Owner, add};
+use crate::quota::Verdict;
 use crate::transaction::Transaction;
 use std::cell::Cell;
 use std::time::Duration;
@@ -30,7 +31,7 @@ pub struct Admission {
     credit_bytes: Cell<u64>,
     next_credit: Cell<Option<Instant>>,
     /// Deletes, trims and writes queue apart, so that a full pool never holds up a delete.
-    lanes: [Mutex<()>; 3],
+    lanes: [Mutex<()>; 4],
     waiting: Cell<usize>,
     /// How many transactions wait for space.
     pub starved: Cell<usize>,
@@ -53,6 +54,8 @@ enum Obstacle {
     Space,
     Pace(Instant),
     Size,
+    /// Whether that is certain.
+    Quota(bool),
 }
 
 struct Counted<'a>(&'a Cell<usize>);
@@ -73,16 +76,29 @@ impl Drop for Counted<'_> {
 impl Owner {
     pub async fn admit(&self, transaction: &Transaction) -> Result<()> {
         self.check()?;
-        if self.admission.waiting.get() == 0 && self.try_admit(transaction).is_ok() {
+        let sequence = self.fresh.borrow().position.sequence;
+        if self.admission.waiting.get() == 0 && self.try_admit(transaction, sequence).is_ok() {
             return Ok(());
         }
-        Box::pin(self.wait_for_admission(transaction)).await
+        Box::pin(self.wait_for_admission(transaction, sequence)).await
     }
 
-    fn try_admit(&self, transaction: &Transaction) -> Result<(), Obstacle> {
+    /// What the pool has for clients' writes, less what other tenants have reserved.
+    pub fn unreserved_bytes(&self, tier: Tier) -> u64 {
+        let kept_bytes = self.shape.get().form(tier).protection.data_bytes(self.quota.kept_raw_bytes.get());
+        self.pool().room_bytes(tier, Reserve::Write).saturating_sub(kept_bytes)
+    }
+
+    /// The transaction came when the journal was at `sequence`.
+    fn try_admit(&self, transaction: &Transaction, sequence: u64) -> Result<(), Obstacle> {
         let (queued_bytes, credit) = (self.journal.queued_bytes.get(), &self.admission.credit_bytes);
         if queued_bytes >= QUEUE_BYTES || self.backlog_reaches(2) {
             return Err(Obstacle::Backlog);
+        }
+        match if transaction.is_held_to_quota() { self.judge_quota(sequence) } else { Verdict::Within } {
+            Verdict::Within => {}
+            Verdict::Wait => return Err(Obstacle::Quota(false)),
+            Verdict::Exceeded => return Err(Obstacle::Quota(true)),
         }
         let bytes = transaction.bytes() + SECTOR_BYTES as u64;
         if let Some(left) = credit.get().checked_sub(bytes) {
@@ -100,7 +116,11 @@ impl Owner {
         {
             return Err(Obstacle::Size);
         }
-        let room_bytes = self.pool().room_bytes(Tier::Log, transaction.reserve());
+        let mut room_bytes = self.pool().room_bytes(Tier::Log, transaction.reserve());
+        if transaction.reserve() == Reserve::Write && self.quota.kept_raw_bytes.get() > 0 {
+            let tier = if self.shape.get().split { Tier::Capacity } else { Tier::Log };
+            room_bytes = room_bytes.min(self.unreserved_bytes(tier));
+        }
         let left = room_bytes.checked_sub(queued_bytes + bytes).ok_or(Obstacle::Space)?;
         if transaction.reserve() == Reserve::Write {
             let (now, segment_bytes) = (Instant::now(), self.shape.get().segment_bytes);
@@ -116,20 +136,21 @@ impl Owner {
         Ok(())
     }
 
-    async fn wait_for_admission(&self, transaction: &Transaction) -> Result<()> {
+    async fn wait_for_admission(&self, transaction: &Transaction, sequence: u64) -> Result<()> {
         let admission = &self.admission;
         let (arrived, exhaustions) = (Instant::now(), admission.exhaustions.get());
         let _waiting = Counted::new(&admission.waiting);
         let lane = match transaction.reserve() {
             Reserve::Delete => 0,
             Reserve::Trim => 1,
-            _ => 2,
+            _ if transaction.is_held_to_quota() => 2,
+            _ => 3,
         };
         let _turn = admission.lanes[lane].lock().await;
         let mut starved = None;
         loop {
             self.check()?;
-            let Err(obstacle) = self.try_admit(transaction) else { return Ok(()) };
+            let Err(obstacle) = self.try_admit(transaction, sequence) else { return Ok(()) };
             let overdue = arrived.elapsed() >= LONGEST_WAIT;
             match obstacle {
                 Obstacle::Pace(due) => {
@@ -141,6 +162,12 @@ impl Owner {
                     "{} holds as much as one store can; delete or trim some of its datasets, or move one to another pool",
                     self.pool().store()
                 ),
+                Obstacle::Quota(is_certain) if is_certain || arrived.elapsed() >= PATIENCE => {
+                    fail!(
+                        OverQuota,
+                        "the tenant has used up its quota; delete or trim some data, or have it raised"
+                    )
+                }
                 Obstacle::Space if overdue || admission.exhaustions.get() > exhaustions => {
                     admission.refusing.set(true);
                     fail!(NoSpace, "the pool is full; delete or trim some data, or add a drive")

@@ -4,13 +4,14 @@
 //! located fails its check, and the caller then asks the owner for the data.
 
 use crate::catalog::Moment;
-use crate::cell::{self, CELL_BYTES};
+use crate::cell::{self, CELL_BYTES, Coder, Wanted};
 use crate::grant::{Grant, Placed};
-use crate::key::{Address, BLOCK_BYTES, Key};
-use crate::media::{Media, Wanted};
+use crate::key::{BLOCK_BYTES, Key};
+use crate::media::{Media, coder};
 use crate::owner::add;
+use crate::resources::Resources;
 use crate::store::Store;
-use crate::view::{Part, Parts, Reader, gather};
+use crate::view::{Part, Parts, Reader, Selection, gather};
 use serde::{Deserialize, Serialize};
 use std::rc::Rc;
 use varve_cluster::DriveId;
@@ -47,7 +48,7 @@ pub struct Located {
 #[derive(Serialize, Deserialize)]
 enum Spot {
     Zeros(u64),
-    Cells { layout: usize, cells: Vec<Wanted> },
+    Cells { layout: usize, cells: Vec<Wanted>, selection: Option<Selection> },
 }
 
 /// Cells that a gateway could not read from one place.
@@ -75,7 +76,7 @@ impl Store {
     ) -> Result<Option<Found>> {
         let reader = self.0.reader();
         let parts = self.parts(&reader, key, blocks, moment).await?;
-        if parts.iter().any(|part| matches!(part, Part::Zeros(_))) {
+        if parts.iter().any(|part| matches!(part, Part::Zeros { is_hole: true, .. })) {
             return Ok(None);
         }
         self.answer(parts, blocks, may_locate).await.map(Some)
@@ -96,12 +97,12 @@ impl Store {
     async fn answer(&self, parts: Parts<'_>, blocks: u64, may_locate: bool) -> Result<Found> {
         let media = &self.0.media;
         let is_near = |part: &Part| match part {
-            Part::Zeros(_) => true,
-            Part::Cells(layout, _) => media.pool.is_near(layout),
+            Part::Zeros { .. } => true,
+            Part::Cells(layout, ..) => media.pool.is_near(layout),
         };
         // Only the owner has the cache, and reaches Ceph and the cold tier.
         let any = |is: &dyn Fn(&Layout) -> bool| {
-            parts.iter().any(|part| matches!(part, Part::Cells(layout, _) if is(layout)))
+            parts.iter().any(|part| matches!(part, Part::Cells(layout, ..) if is(layout)))
         };
         let is_cached = || self.0.hot().enabled.get() && any(&|layout| media.pool.is_slow(layout));
         if may_locate && any(&Layout::is_outside) && blocks > NEAR_BLOCKS {
@@ -115,14 +116,14 @@ impl Store {
         }
         let mut layouts = Vec::<Layout>::new();
         let spot = |part| match part {
-            Part::Zeros(blocks) => Spot::Zeros(blocks),
-            Part::Cells(layout, cells) => {
+            Part::Zeros { blocks, .. } => Spot::Zeros(blocks),
+            Part::Cells(layout, cells, selection) => {
                 let known = layouts.iter().rposition(|known| known.number == layout.number);
                 let layout = known.unwrap_or_else(|| {
                     layouts.push(layout.clone());
                     layouts.len() - 1
                 });
-                Spot::Cells { layout, cells: cells.into_vec() }
+                Spot::Cells { layout, cells: cells.into_vec(), selection }
             }
         };
         let parts = parts.into_iter().map(spot).collect();
@@ -134,7 +135,7 @@ impl Store {
         self.check()?;
         let reader = self.0.reader();
         let parts = reader.parts(key, 1, moment).await.map_err(|error| self.explain(error))?;
-        let Some(Part::Cells(layout, _)) = parts.first() else { return Ok(Vec::new()) };
+        let Some(Part::Cells(layout, ..)) = parts.first() else { return Ok(Vec::new()) };
         let has_data = |place: &&Place| layout.code().is_none_or(|code| place.shard < code.data_shards);
         Ok(layout.places.iter().filter(has_data).map(|place| place.drive()).collect())
     }
@@ -153,17 +154,19 @@ impl Store {
 
 impl Located {
     /// Also says what the owner should look at, whether or not another copy gave the blocks.
-    pub async fn read(self, pool: Rc<dyn Pool>) -> (Result<Payload>, Vec<Suspicion>) {
-        let media = Media::borrowed(pool, self.salt);
+    pub async fn read(self, pool: Rc<dyn Pool>, resources: &Resources) -> (Result<Payload>, Vec<Suspicion>) {
+        let media = Media::borrowed(pool, self.salt, resources.keyring.clone());
         let part = |spot: &Spot| match spot {
-            Spot::Zeros(blocks) => Part::Zeros(*blocks),
-            Spot::Cells { layout, cells } => Part::Cells(&self.layouts[*layout], cells[..].into()),
+            Spot::Zeros(blocks) => Part::Zeros { blocks: *blocks, is_hole: false },
+            Spot::Cells { layout, cells, selection } => {
+                Part::Cells(&self.layouts[*layout], cells[..].into(), *selection)
+            }
         };
         let parts: Vec<_> = self.parts.iter().map(part).collect();
         let payload = gather(&media, &parts).await;
         let mut suspicions = Vec::new();
         for part in parts.iter().filter(|_| media.marks() > 0) {
-            if let Part::Cells(layout, cells) = part {
+            if let Part::Cells(layout, cells, _) = part {
                 let suspect = |place| Suspicion { segment: layout.number, place, cells: cells.to_vec() };
                 suspicions.extend(media.bad(layout.number).into_iter().map(suspect));
             }
@@ -175,12 +178,18 @@ impl Located {
 /// Fills one grant.
 pub struct Packer {
     grant: Grant,
+    coder: Coder,
     length_bytes: u64,
 }
 
 impl Packer {
-    pub fn new(grant: Grant) -> Self {
-        Self { grant, length_bytes: 0 }
+    /// Fails if this node lacks the key.
+    pub fn new(grant: Grant, pool: &dyn Pool, resources: &Resources) -> Result<Self> {
+        Ok(Self {
+            coder: coder(&resources.keyring, pool, &grant.layout, grant.salt)?,
+            grant,
+            length_bytes: 0,
+        })
     }
 
     /// How many blocks an append must have, if the grant takes only whole stripes.
@@ -202,7 +211,7 @@ impl Packer {
         pool: &dyn Pool,
         data: &[u8],
     ) -> Option<impl Future<Output = Result<Placed>> + use<>> {
-        let (Grant { layout, salt, limit_bytes, .. }, start_bytes) = (&self.grant, self.length_bytes);
+        let (Grant { layout, limit_bytes, .. }, start_bytes) = (&self.grant, self.length_bytes);
         let (slot, blocks) = (cell::slot_from(start_bytes), (data.len() / BLOCK_BYTES) as u32);
         let end_bytes = if layout.code().is_some() {
             cell::offset_of(slot + blocks)
@@ -215,7 +224,7 @@ impl Packer {
         let mut buffer = Buffer::with_capacity((end_bytes - start_bytes) as usize);
         buffer.pad_to((cell::offset_of(slot) - start_bytes) as usize);
         for (block, slot) in data.chunks(BLOCK_BYTES).zip(slot..) {
-            cell::push(&mut buffer, *salt, Address::new(layout.number, slot), block);
+            self.coder.push(&mut buffer, Wanted::at(layout.number, slot), block);
         }
         buffer.pad_to((end_bytes - start_bytes) as usize);
         self.length_bytes = end_bytes;

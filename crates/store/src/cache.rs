@@ -2,6 +2,7 @@
 //!
 //! Stored pages never change, so nothing here is ever stale. Eviction is by second chance.
 
+use crate::groups::{Group, Groups};
 use crate::index::Page;
 use crate::key::{Address, BLOCK_BYTES};
 use crate::rows::Leaf;
@@ -23,6 +24,8 @@ pub enum Item {
     Page(Rc<Page>),
     Leaf(Rc<Leaf>),
     Chunk(Rc<Chunk>),
+    Groups(Rc<Groups>),
+    /// One block, or all those of a compressed group.
     Block(bytes::Bytes),
 }
 
@@ -82,7 +85,9 @@ impl Cache {
             return;
         }
         let bytes = match &item {
-            Item::Page(_) | Item::Block(_) => BLOCK_BYTES + OVERHEAD_BYTES,
+            Item::Page(_) => BLOCK_BYTES + OVERHEAD_BYTES,
+            Item::Block(bytes) => bytes.len() + OVERHEAD_BYTES,
+            Item::Groups(list) => list.groups.capacity() * size_of::<Group>() + OVERHEAD_BYTES,
             Item::Leaf(leaf) => leaf.memory_bytes() + OVERHEAD_BYTES,
             Item::Chunk(chunk) => chunk.memory_bytes() + OVERHEAD_BYTES,
         };

@@ -129,11 +129,17 @@ pub(crate) struct Change {
     pub action: Option<Action>,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Catalog {
     pub(crate) datasets: BTreeMap<DatasetId, Rc<Dataset>>,
     pub(crate) generation: u64,
     pub(crate) last_id: u32,
+}
+
+impl Default for Catalog {
+    fn default() -> Self {
+        Self { datasets: [(DatasetId::OWN, Rc::default())].into(), generation: 0, last_id: 0 }
+    }
 }
 
 impl Catalog {
@@ -142,7 +148,7 @@ impl Catalog {
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Rc<Dataset>> {
-        self.datasets.values().filter(|dataset| !dataset.deleted)
+        self.datasets.values().filter(|dataset| !dataset.deleted && dataset.id() != DatasetId::OWN)
     }
 
     pub fn named(&self, name: &str) -> Option<&Rc<Dataset>> {

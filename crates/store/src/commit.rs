@@ -56,6 +56,6 @@ impl Store {
 
     /// About how much more data the pool would take.
     pub fn room_bytes(&self) -> u64 {
-        self.0.pool().room_bytes(Tier::Capacity, Reserve::Write)
+        self.0.unreserved_bytes(Tier::Capacity).min(self.0.quota_left_bytes())
     }
 }

@@ -24,7 +24,7 @@ use tokio::time::Instant;
 use varve_cluster::DriveId;
 use varve_io::sabotage::{Fault, broken};
 use varve_io::{Result, fail};
-use varve_pool::{Layout, Reserve, Tier};
+use varve_pool::{Layout, Tier};
 
 /// Each is in the store's record.
 const MOST_GRANTS: usize = 32;
@@ -110,6 +110,9 @@ impl Store {
     /// smaller ones does. They are then not written twice, and spare the flash.
     pub fn favours_grants(&self) -> (bool, bool) {
         let shape = self.0.shape.get();
+        if self.0.terms.get().reduces() {
+            return (false, false);
+        }
         (shape.is_tiered(), shape.split && !shape.form(Tier::Capacity).protection.is_coded())
     }
 
@@ -133,17 +136,15 @@ impl Store {
         if !owner.desk.settled.get()
             || held >= MOST_GRANTS
             || shape.borrowed
+            || owner.terms.get().reduces()
             || !shape.form(Tier::Capacity).open
         {
             fail!(Conflict, "{} grants no more segments just now", self.id());
         }
-        if owner.pool().room_bytes(Tier::Capacity, Reserve::Write) < (held as u64 + 2) * limit_bytes {
+        if owner.unreserved_bytes(Tier::Capacity) < (held as u64 + 2) * limit_bytes {
             fail!(NoSpace, "the pool has no room for a grant");
         }
-        let made = owner
-            .pool()
-            .create(owner.epoch, owner.next_number(), Tier::Capacity, sizing::grant_unit_bytes(&shape))
-            .await;
+        let made = owner.create(owner.next_number(), Tier::Capacity, sizing::grant_unit_bytes(&shape)).await;
         let layout = made.inspect_err(|_| owner.desk.sweep_wanted.set(true))?;
         let published = pen.publish(owner.pool(), |record| record.grants.push(layout.encode_to_vec())).await;
         published.inspect_err(|_| owner.halt_fenced())?;
@@ -151,7 +152,9 @@ impl Store {
         let (caller, slots) = (session.id.caller, cell::slot_from(limit_bytes));
         let held = Held { caller, slots, commits: 0, revoked: false, used: Instant::now(), parked: None };
         owner.grants.0.borrow_mut().insert(layout.number, held);
-        owner.revoke_grants(|caller, _| !owner.sessions.is_live(caller));
+        // The key may have changed meanwhile.
+        let is_outdated = |number| number == layout.number && !owner.has_key(&layout);
+        owner.revoke_grants(|caller, number| !owner.sessions.is_live(caller) || is_outdated(number));
         Ok(Grant { layout, salt: owner.media.salt, limit_bytes, is_tiered: shape.is_tiered() })
     }
 

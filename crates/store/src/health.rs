@@ -56,6 +56,8 @@ pub struct Health {
     /// It may need the cold tier's objects, whatever `tiers` says.
     pub unsettled_cold: bool,
     pub cache: HotUse,
+    /// What its volumes could still be filled with. The node fills this in.
+    pub promised_bytes: u64,
 }
 
 impl Store {
@@ -99,7 +101,7 @@ impl Store {
             let olds = || superseded.iter().filter(|old| old.number == layout.number);
             let places: BTreeSet<_> = olds().chain([layout]).flat_map(|layout| &layout.places).collect();
             let listed = view.tree.segments.get(&layout.number);
-            let live_bytes = listed.map_or(0, |segment| u64::from(segment.live_cells) * BLOCK_BYTES as u64);
+            let live_bytes = listed.map_or(0, |segment| segment.stored_cells() * BLOCK_BYTES as u64);
             let (piece_bytes, tier) =
                 (layout.piece_bytes(bytes), &mut health.tiers[owner.pool().holder(layout) as usize]);
             tier.stored_bytes += live_bytes;

@@ -10,6 +10,11 @@ pub const MAX_BLOCKS: u64 = (1 << 48) - 1;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct DatasetId(pub u32);
 
+impl DatasetId {
+    /// The store keeps rows of its own under this one.
+    pub(crate) const OWN: Self = Self(0);
+}
+
 /// One block of one object of a dataset. What an object is, the dataset decides.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key(pub(crate) u128);
@@ -54,7 +59,7 @@ impl Key {
 }
 
 /// A block's permanent name: the segment that it was born in, and its slot there. Segments are
-/// numbered from 1, which leaves zero to stand for a hole.
+/// numbered from 1. That leaves zero to stand for a hole, and the rest of segment 0 for written zeros.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Address(pub u64);
 
@@ -79,6 +84,16 @@ impl Address {
 
     pub fn is_hole(self) -> bool {
         self == Self::HOLE
+    }
+
+    /// For a block of zeros that was written. Those of neighbouring keys make a run.
+    pub fn zeros(key: Key) -> Self {
+        Self(1 + key.block() % (1 << (SLOT_BITS - 1)))
+    }
+
+    /// Whether it names a block that takes space.
+    pub fn is_stored(self) -> bool {
+        self.segment() > 0
     }
 
     /// Further along a run. A hole goes on being a hole.

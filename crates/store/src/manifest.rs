@@ -16,12 +16,7 @@ use varve_io::{Result, error, fail};
 use varve_pool::Layout;
 
 /// Covers the manifest and all that it leads to.
-const FORMAT: u32 = 2;
-
-/// A release that knows no extra references would free blocks that are in use, so it must refuse them.
-pub fn format_of(tree: &Tree) -> u32 {
-    if tree.extra_references > 0 { FORMAT } else { 1 }
-}
+pub const FORMAT: u32 = 1;
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Root {
@@ -90,6 +85,8 @@ struct Manifest {
     counts: Vec<Counted>,
     #[prost(uint64, tag = "17")]
     extra_references: u64,
+    #[prost(btree_map = "uint64, message", tag = "18")]
+    groups: std::collections::BTreeMap<u64, Blob>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -155,6 +152,7 @@ pub fn encode(tree: &Tree, cut: &Cut, owner: &Owner) -> Vec<u8> {
         last_dataset: cut.catalog.last_id,
         runs: tree.runs.iter().filter(|run| !run.sections.is_empty()).map(run).collect(),
         chunks: tree.chunks.clone(),
+        groups: tree.groups.clone(),
         dropped: tree.dropped.clone(),
         rows: tree.rows.iter().filter(|run| !run.sections.is_empty()).cloned().collect(),
         released_rows: tree.released_rows,
@@ -176,10 +174,10 @@ pub async fn load(media: &Media, root: &[u8]) -> Result<Checkpoint> {
     }
     let malformed = |cause| error!(Damaged, "its checkpoint is malformed: {cause}");
     let root = Root::decode(root).map_err(malformed)?;
-    if !(1..=FORMAT).contains(&root.format) {
+    if root.format != FORMAT {
         fail!(
             Invalid,
-            "it has format {}, and this release reads up to format {FORMAT}; upgrade Varve",
+            "it has format {}, and this release reads format {FORMAT}; upgrade Varve",
             root.format
         );
     }
@@ -209,6 +207,7 @@ pub async fn load(media: &Media, root: &[u8]) -> Result<Checkpoint> {
     let mut tree = Tree {
         runs: manifest.runs.into_iter().map(run).collect(),
         chunks: manifest.chunks,
+        groups: manifest.groups,
         dropped: manifest.dropped,
         rows: manifest.rows,
         released_rows: manifest.released_rows,
@@ -219,11 +218,9 @@ pub async fn load(media: &Media, root: &[u8]) -> Result<Checkpoint> {
         manifest: root.manifest,
     };
     tree.extend_segment(&root.layout, Role::Meta, root.length_bytes);
-    let catalog = Catalog {
-        datasets: manifest.datasets.into_iter().map(|dataset| (dataset.id(), Rc::new(dataset))).collect(),
-        generation: manifest.generation,
-        last_id: manifest.last_dataset,
-    };
+    let mut catalog =
+        Catalog { generation: manifest.generation, last_id: manifest.last_dataset, ..Catalog::default() };
+    catalog.datasets.extend(manifest.datasets.into_iter().map(|dataset| (dataset.id(), Rc::new(dataset))));
     let cut = Cut {
         position: manifest.position,
         catalog: Rc::new(catalog),

@@ -3,7 +3,7 @@
 //! Invariant: no cell leaves this module unchecked. A copy that gives a bad one is marked, which
 //! gets it rebuilt, and another copy is read.
 
-use crate::cell::{self, CELL_BYTES, Verdict};
+use crate::cell::{self, CELL_BYTES, Coder, Flaw, Wanted};
 use crate::hot::Hot;
 use crate::key::Address;
 use bytes::Bytes;
@@ -11,23 +11,18 @@ use smallvec::{SmallVec, smallvec};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::Instant;
 use varve_io::{Error, Result, error, mix};
 use varve_pool::{Layout, Medium, Place, Pool, PoolError};
+use varve_vault::{Keyring, Term};
 
 /// How long a client waits for drives that may come back, before it gets an error.
 pub const PATIENCE: Duration = Duration::from_secs(30);
 
 /// More than the frames that can be in flight have.
 const HELD_CELLS: usize = 2048;
-
-/// The cell that should be in a slot.
-#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
-pub struct Wanted {
-    pub slot: u32,
-    pub address: Address,
-}
 
 /// Why no copy gave a cell. The later the variant, the more hope there is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,6 +33,8 @@ pub enum Miss {
     Unreadable,
     Down,
     Stalled,
+    /// This node lacks the segment's key.
+    Locked,
 }
 
 impl From<Miss> for Error {
@@ -46,6 +43,7 @@ impl From<Miss> for Error {
             Miss::Lost => error!(Damaged, "a block is damaged on every copy"),
             Miss::Unreadable => error!(Damaged, "no copy of a block can be read"),
             Miss::Down | Miss::Stalled => error!(Unavailable, "a block has no good copy that can be reached"),
+            Miss::Locked => error!(Unavailable, "a block is encrypted with a key that this node lacks"),
         }
     }
 }
@@ -60,12 +58,14 @@ impl From<PoolError> for Miss {
     }
 }
 
+/// Whole cells, with their blocks in the clear.
 pub type Cells = SmallVec<[Result<Bytes, Miss>; 1]>;
 
 pub struct Media {
     pub pool: Rc<dyn Pool>,
     /// For data cells, whose addresses are unique in the store.
     pub salt: u64,
+    keyring: Arc<Keyring>,
     /// Only an owner caches.
     pub hot: Option<Hot>,
     /// Places known to be damaged, by segment number.
@@ -78,14 +78,18 @@ pub struct Media {
 }
 
 impl Media {
-    pub fn new(pool: Rc<dyn Pool>, salt: u64) -> Self {
+    pub fn new(pool: Rc<dyn Pool>, salt: u64, keyring: Arc<Keyring>) -> Self {
         let (bad, marks, held) = Default::default();
-        Self { pool, salt, hot: None, bad, marks, held, borrowed: false }
+        Self { pool, salt, keyring, hot: None, bad, marks, held, borrowed: false }
     }
 
     /// For a reader that is not the owner. It neither blames drives nor waits for them.
-    pub fn borrowed(pool: Rc<dyn Pool>, salt: u64) -> Self {
-        Self { borrowed: true, ..Self::new(pool, salt) }
+    pub fn borrowed(pool: Rc<dyn Pool>, salt: u64, keyring: Arc<Keyring>) -> Self {
+        Self { borrowed: true, ..Self::new(pool, salt, keyring) }
+    }
+
+    pub fn coder(&self, layout: &Layout, salt: u64) -> Result<Coder, Miss> {
+        coder(&self.keyring, &*self.pool, layout, salt)
     }
 
     /// For frames and pages. An owner that never published may have used the same segment number.
@@ -199,6 +203,10 @@ impl Media {
 
     /// Reads from one source only.
     pub async fn read_from(&self, layout: &Layout, source: Place, salt: u64, wanted: &[Wanted]) -> Cells {
+        let coder = match self.coder(layout, salt) {
+            Ok(coder) => coder,
+            Err(miss) => return smallvec![Err(miss); wanted.len()],
+        };
         let first = wanted[0].slot;
         let length_bytes = (wanted[wanted.len() - 1].slot - first + 1) as usize * CELL_BYTES;
         let bytes = match self.pool.read(layout, source, cell::offset_of(first), length_bytes).await {
@@ -212,12 +220,12 @@ impl Media {
         };
         let take = |wanted: &Wanted| {
             let at = (wanted.slot - first) as usize * CELL_BYTES;
-            match cell::check(bytes.get(at..).unwrap_or_default(), salt, wanted.address) {
-                Verdict::Good => return Ok(bytes.slice(at..at + CELL_BYTES)),
+            match coder.open(&bytes, at, *wanted) {
+                Ok(cell) => return Ok(cell),
                 // What answers in a bucket's name may not be the bucket, so the block is not given up.
-                Verdict::Bad if layout.medium() == Medium::Cold => return Err(Miss::Unreadable),
-                Verdict::Bad => self.accuse(layout.number, source),
-                Verdict::Lost => {}
+                Err(Flaw::Bad) if layout.medium() == Medium::Cold => return Err(Miss::Unreadable),
+                Err(Flaw::Bad) => self.accuse(layout.number, source),
+                Err(Flaw::Lost) => {}
             }
             Err(Miss::Lost)
         };
@@ -234,11 +242,7 @@ impl Media {
         let mut began = None;
         loop {
             let cells = self.read(layout, salt, wanted).await;
-            let block = |mut cell: Bytes| {
-                bytes::Buf::advance(&mut cell, cell::HEADER_BYTES);
-                cell
-            };
-            match cells.into_iter().map(|cell| cell.map(block)).collect() {
+            match cells.into_iter().map(|cell| cell.map(cell::block_of)).collect() {
                 Err(Miss::Stalled)
                     if !self.borrowed && began.get_or_insert_with(Instant::now).elapsed() < PATIENCE =>
                 {
@@ -250,11 +254,24 @@ impl Media {
     }
 }
 
-/// Splits cells in slot order into groups that are each worth one read.
+pub fn coder(keyring: &Keyring, pool: &dyn Pool, layout: &Layout, salt: u64) -> Result<Coder, Miss> {
+    let Some(key) = layout.key else { return Ok(Coder::plain(salt)) };
+    let term = Term { store: pool.store().0, epoch: layout.epoch, salt: key.salt };
+    Ok(Coder {
+        salt,
+        segment: layout.number,
+        cipher: Some(keyring.cipher(key.id, term).ok_or(Miss::Locked)?),
+    })
+}
+
+/// Splits cells into groups that are each worth one read.
 pub fn neighbours(wanted: &[Wanted]) -> impl Iterator<Item = &[Wanted]> {
     /// Reading this many dead cells costs about as much as one more read.
     const GAP_CELLS: u32 = 8;
     /// A read stays within one stretch of this many cells, so clients never wait long behind it.
     const STRETCH_CELLS: u32 = 64;
-    wanted.chunk_by(|a, b| b.slot - a.slot <= GAP_CELLS && a.slot / STRETCH_CELLS == b.slot / STRETCH_CELLS)
+    wanted.chunk_by(|a, b| {
+        (a.slot + 1..=a.slot + GAP_CELLS).contains(&b.slot)
+            && a.slot / STRETCH_CELLS == b.slot / STRETCH_CELLS
+    })
 }

@@ -4,17 +4,20 @@ use crate::admission::Admission;
 use crate::cell::CELL_BYTES;
 use crate::counts::Counts;
 use crate::grant::Grants;
+use crate::groups::Group;
 use crate::hot::Hot;
 use crate::index::Layer;
 use crate::journal::{Journal, Position};
 use crate::key::{Address, BLOCK_BYTES, DatasetId};
 use crate::lock::Locks;
 use crate::media::Media;
+use crate::quota::Quota;
 use crate::recorder::Recorder;
 use crate::references::Sources;
 use crate::requests::Requests;
 use crate::resources::Resources;
 use crate::session::Sessions;
+use crate::terms::Terms;
 use crate::transaction::{Effect, Kind, Placement};
 use crate::transfer::Transfers;
 use crate::upkeep::Desk;
@@ -44,6 +47,8 @@ pub struct Fresh {
     /// Where the next frame would go.
     pub position: Position,
     pub journal_bytes: u64,
+    /// What it adds to the use of a quota, at most.
+    pub charged_bytes: u64,
     pub released: Vec<DatasetId>,
     /// The newest layer still takes writes.
     pub layer_open: bool,
@@ -75,6 +80,9 @@ pub struct Owner {
     pub opening: u64,
     /// Upkeep keeps this up to date.
     pub shape: Cell<Shape>,
+    pub terms: Cell<Terms>,
+    pub terms_version: Cell<u64>,
+    pub quota: Quota,
     pub last_number: Cell<u64>,
     pub fresh: RefCell<Fresh>,
     pub journal: Journal,
@@ -121,6 +129,9 @@ impl Owner {
             recorder,
             opening,
             resources,
+            terms: Cell::default(),
+            terms_version: Cell::default(),
+            quota: Quota::default(),
             last_number: Cell::default(),
             fresh: RefCell::default(),
             journal: Journal::default(),
@@ -194,13 +205,26 @@ impl Owner {
                 Kind::Write(stretch) => {
                     self.open_layer().put(stretch.key(), stretch.blocks, *cells);
                     *cells = cells.plus(stretch.blocks);
+                    self.fresh.borrow_mut().charged_bytes += stretch.blocks * BLOCK_BYTES as u64;
+                }
+                Kind::Groups(list) => {
+                    let layer = self.open_layer();
+                    for &group in &list.groups {
+                        let group = Group { slot: cells.slot(), ..group };
+                        layer.groups.borrow_mut().insert((cells.segment(), group.place), group);
+                        *cells = cells.plus(group.cells.into());
+                    }
                 }
                 Kind::Zero(stretch) => self.open_layer().put(stretch.key(), stretch.blocks, Address::HOLE),
                 Kind::Place(placement) => self.apply_placement(placement),
                 Kind::Refer(referral) => self.apply_referral(referral),
                 Kind::Done(done) => self.requests.borrow_mut().apply(done),
                 Kind::Inherit(clocks) => self.requests.borrow_mut().inherit(clocks),
-                Kind::Row(row) => self.open_layer().put_row(row.key.clone(), row.value.clone()),
+                Kind::Row(row) => {
+                    self.open_layer().put_row(row.key.clone(), row.value.clone());
+                    let bytes = row.value.as_ref().map_or(0, |value| row.key.len() + value.len());
+                    self.fresh.borrow_mut().charged_bytes += bytes as u64;
+                }
                 Kind::Count(counted) => self.counts.borrow_mut().add(counted),
                 Kind::Catalog(change) => {
                     self.update(|view| {
@@ -219,6 +243,7 @@ impl Owner {
         self.extend_grant(address.segment(), address.plus(stretch.blocks).slot());
         // Replay need not read them, but only a checkpoint lets upkeep at their segment.
         self.fresh.borrow_mut().journal_bytes += stretch.blocks * CELL_BYTES as u64;
+        self.fresh.borrow_mut().charged_bytes += stretch.blocks * BLOCK_BYTES as u64;
         add(&self.totals.written_bytes, stretch.blocks * BLOCK_BYTES as u64);
     }
 

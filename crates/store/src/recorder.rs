@@ -14,6 +14,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
 pub struct Recorder {
     records: Records,
+    pub tenant: String,
     record: Mutex<Versioned<StoreRecord>>,
 }
 
@@ -25,7 +26,7 @@ pub struct Pen<'a> {
 
 impl Recorder {
     pub fn new(records: Records, record: Versioned<StoreRecord>) -> Self {
-        Self { records, record: Mutex::new(record) }
+        Self { records, tenant: record.record.tenant.clone(), record: Mutex::new(record) }
     }
 
     /// No segments are on their way onto the record.
@@ -67,7 +68,8 @@ impl Pen<'_> {
 
     pub async fn note(&self, pool: &dyn Pool) -> Result<()> {
         let record = &self.record.record;
-        let body = varve_cluster::encode(record);
+        let tenant = if record.vault == 0 { record.tenant.clone() } else { String::new() };
+        let body = varve_cluster::encode(&StoreRecord { tenant, ..record.clone() });
         let note = Note { subject: record.id, generation: record.generation, version: record.version, body };
         if broken(Fault::SkipNotes) && record.version > 2 {
             return Ok(());

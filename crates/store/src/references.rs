@@ -10,7 +10,7 @@ use crate::key::{Address, Key};
 use crate::owner::Owner;
 use crate::store::Store;
 use crate::table::chunk_of;
-use crate::transaction::{Kind, Placement, Stretch, Transaction};
+use crate::transaction::{Kind, Stretch, Transaction};
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -28,13 +28,19 @@ const REFERENCE_BYTES: u64 = 16;
 pub(crate) struct Referral {
     #[prost(message, required, tag = "1")]
     pub stretch: Stretch,
-    #[prost(uint64, repeated, tag = "2")]
+    #[prost(fixed64, repeated, tag = "2")]
     addresses: Vec<u64>,
     #[prost(uint64, repeated, tag = "3")]
     blocks: Vec<u64>,
 }
 
 impl Referral {
+    pub fn effect(key: Key, pieces: impl IntoIterator<Item = (Address, u64)>) -> Kind {
+        let (addresses, blocks): (_, Vec<_>) =
+            pieces.into_iter().map(|(address, blocks)| (address.0, blocks)).unzip();
+        Kind::Refer(Box::new(Self { stretch: Stretch::new(key, blocks.iter().sum()), addresses, blocks }))
+    }
+
     pub fn pieces(&self) -> impl Iterator<Item = (Key, u64, Address)> {
         self.addresses.iter().zip(&self.blocks).scan(self.stretch.key(), |next, (&address, &blocks)| {
             Some((std::mem::replace(next, next.plus(blocks)), blocks, Address(address)))
@@ -49,23 +55,21 @@ pub(crate) struct Source {
 }
 
 impl Source {
+    fn overlaps(&self, keys: Range<Key>) -> bool {
+        self.moment == Moment::NOW && keys.start < self.keys.end && keys.end > self.keys.start
+    }
+
     fn is_ended_by(&self, effect: &Kind) -> bool {
-        let overwrites = |stretch: &Stretch| {
-            let key = stretch.key();
-            self.moment == Moment::NOW && key < self.keys.end && key.plus(stretch.blocks) > self.keys.start
-        };
         match effect {
-            Kind::Write(stretch) | Kind::Zero(stretch) | Kind::Place(Placement { stretch, .. }) => {
-                overwrites(stretch)
-            }
-            Kind::Refer(referral) => overwrites(&referral.stretch),
             Kind::Catalog(change) if change.dataset == self.keys.start.dataset().0 => match change.action {
                 Some(Action::Delete(())) => true,
                 Some(Action::RollBack(_)) => self.moment == Moment::NOW,
                 Some(Action::DropSnapshot(generation)) => self.moment == Moment(generation),
                 _ => false,
             },
-            Kind::Catalog(_) | Kind::Done(_) | Kind::Inherit(_) | Kind::Row(_) | Kind::Count(_) => false,
+            _ => effect
+                .stretch()
+                .is_some_and(|stretch| self.overlaps(stretch.key()..stretch.key().plus(stretch.blocks))),
         }
     }
 }
@@ -75,23 +79,36 @@ impl Source {
 pub(crate) struct Sources(RefCell<Vec<Weak<Source>>>);
 
 impl Sources {
-    fn watch(&self, keys: Range<Key>, moment: Moment) -> Rc<Source> {
+    pub fn watch(&self, keys: Range<Key>, moment: Moment) -> Rc<Source> {
         let (source, mut intact) = (Rc::new(Source { keys, moment }), self.0.borrow_mut());
         intact.retain(|source| source.strong_count() > 0);
         intact.push(Rc::downgrade(&source));
         source
     }
 
+    pub fn is_intact(&self, source: &Rc<Source>) -> bool {
+        self.0.borrow().iter().any(|known| known.as_ptr() == Rc::as_ptr(source))
+    }
+
+    /// Whether a change to these keys would end a source that is not one of `own`.
+    pub fn has_other(&self, keys: Range<Key>, own: &[Rc<Source>]) -> bool {
+        let is_other = |source: &Rc<Source>| !own.iter().any(|own| Rc::ptr_eq(own, source));
+        self.0
+            .borrow()
+            .iter()
+            .filter_map(Weak::upgrade)
+            .any(|source| source.overlaps(keys.clone()) && is_other(&source))
+    }
+
     /// Is shown each transaction as it joins the journal's queue, and may refuse it.
     pub fn vet(&self, transaction: &Transaction) -> Result<()> {
-        let mut intact = self.0.borrow_mut();
-        let is_intact = |source| intact.iter().any(|known| known.as_ptr() == Rc::as_ptr(source));
-        if !transaction.sources.iter().all(is_intact) {
+        if !transaction.sources.iter().all(|source| self.is_intact(source)) {
             fail!(Conflict, "the source of a copy has changed meanwhile; copy it again");
         }
-        let effects = || transaction.effects.iter().filter_map(|effect| effect.kind.as_ref());
-        intact.retain(|source| {
-            source.upgrade().is_some_and(|source| !effects().any(|effect| source.is_ended_by(effect)))
+        self.0.borrow_mut().retain(|source| {
+            source
+                .upgrade()
+                .is_some_and(|source| !transaction.kinds().any(|effect| source.is_ended_by(effect)))
         });
         Ok(())
     }
@@ -121,11 +138,8 @@ impl Transaction {
         if references.pieces.is_empty() {
             return self;
         }
-        let (addresses, blocks) =
-            references.pieces.iter().map(|(address, blocks)| (address.0, *blocks)).unzip();
-        let stretch = Stretch::new(to, references.blocks());
         self.sources.push(references.source.clone());
-        self.with(Kind::Refer(Box::new(Referral { stretch, addresses, blocks })))
+        self.with(Referral::effect(to, references.pieces.iter().copied()))
     }
 }
 
@@ -169,8 +183,11 @@ impl Owner {
         let layer = self.open_layer();
         for (key, blocks, address) in referral.pieces() {
             layer.put(key, blocks, address);
-            self.fresh.borrow_mut().journal_bytes +=
-                if address.is_hole() { 0 } else { blocks * REFERENCE_BYTES };
+            if address.is_stored() {
+                let mut fresh = self.fresh.borrow_mut();
+                fresh.journal_bytes += blocks * REFERENCE_BYTES;
+                fresh.charged_bytes += blocks * crate::BLOCK_BYTES as u64;
+            }
         }
     }
 }

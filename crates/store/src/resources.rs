@@ -4,6 +4,7 @@ use crate::cache::{Cache, CacheUsage};
 use std::cell::Cell;
 use std::sync::Arc;
 use tokio::sync::Semaphore;
+use varve_vault::Keyring;
 
 /// What an entry of a layer costs, with its share of a half-empty tree node.
 pub const LAYER_ENTRY_BYTES: u64 = 80;
@@ -21,11 +22,19 @@ pub struct Tuning {
     pub section_leaves: usize,
     /// How many entries one step of a merge takes.
     pub merge_stacks: usize,
+    /// Data that has not been written for this long is compressed harder.
+    pub cold_seconds: u64,
 }
 
 impl Default for Tuning {
     fn default() -> Self {
-        Self { layer_entries: 1 << 16, page_rows: usize::MAX, section_leaves: 64, merge_stacks: 1 << 19 }
+        Self {
+            layer_entries: 1 << 16,
+            page_rows: usize::MAX,
+            section_leaves: 64,
+            merge_stacks: 1 << 19,
+            cold_seconds: 86_400,
+        }
     }
 }
 
@@ -35,6 +44,8 @@ pub struct Resources {
     pub manifest_bytes: u32,
     /// The wall clock. It decides when data changes tiers or expires, and never an order of events.
     pub unix_seconds: Box<dyn Fn() -> u64>,
+    /// The node's.
+    pub keyring: Arc<Keyring>,
     pub(crate) tuning: Tuning,
     pub(crate) cache: Cache,
     /// Hot blocks of slow tiers.
@@ -45,6 +56,8 @@ pub struct Resources {
     pub(crate) stores: Cell<u64>,
     /// Those that cache on flash.
     pub(crate) hot_stores: Cell<u64>,
+    /// Those that keep fingerprints.
+    pub(crate) deduping_stores: Cell<u64>,
     openings: Cell<u64>,
     layer_bytes: u64,
 }
@@ -55,6 +68,8 @@ impl Resources {
         Self {
             manifest_bytes: 128 << 20,
             unix_seconds: Box::new(|| 0),
+            keyring: Arc::default(),
+            deduping_stores: Cell::new(0),
             blocks: Cache::new(layer_bytes / 2),
             errands: Semaphore::new(1),
             tuning,
@@ -78,6 +93,12 @@ impl Resources {
     /// How many blocks a store may cache on flash.
     pub(crate) fn hot_entries(&self) -> usize {
         (self.layer_bytes / (2 * HOT_ENTRY_BYTES * self.hot_stores.get().max(1))) as usize
+    }
+
+    /// How many fingerprints a store may keep.
+    pub(crate) fn print_entries(&self) -> usize {
+        (self.layer_bytes / (2 * crate::journal::PRINT_BYTES * self.deduping_stores.get().max(1))).max(64)
+            as usize
     }
 
     /// A store flushes at this many entries, and holds writes back at twice as many.

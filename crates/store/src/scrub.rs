@@ -1,7 +1,7 @@
 //! Reads every copy of every living cell. Bad copies are marked, and upkeep replaces them.
 
-use crate::cell::{CELL_BYTES, offset_of};
-use crate::media::{Media, Miss, Wanted, neighbours};
+use crate::cell::{CELL_BYTES, Wanted, offset_of};
+use crate::media::{Media, Miss, neighbours};
 use crate::owner::Owner;
 use crate::store::Store;
 use crate::striped::{by_stripe, cell_in};
@@ -109,10 +109,10 @@ impl Store {
 async fn read_everywhere(media: &Media, layout: &Layout, salt: u64, wanted: &[Wanted]) -> Vec<bool> {
     if let Some(code) = layout.code() {
         let units = media.read_stripe(layout, code, code.locate(offset_of(wanted[0].slot)).0, true).await;
-        return wanted
-            .iter()
-            .map(|cell| units.as_ref().is_ok_and(|units| cell_in(code, units, salt, cell).is_ok()))
-            .collect();
+        let read = units.and_then(|units| Ok((units, media.coder(layout, salt)?)));
+        let is_good =
+            |cell| read.as_ref().is_ok_and(|(units, coder)| cell_in(code, units, coder, cell).is_ok());
+        return wanted.iter().map(is_good).collect();
     }
     let copies =
         join_all(layout.places.iter().map(|place| media.read_from(layout, *place, salt, wanted))).await;

@@ -44,6 +44,8 @@ pub struct Session {
     /// When a gateway on another node last showed that it is there.
     seen: Cell<Option<Instant>>,
     state: Cell<State>,
+    /// What it writes is counted elsewhere.
+    pub is_beyond_quota: Cell<bool>,
 }
 
 /// What a request gets from a session that cannot be resumed.
@@ -123,7 +125,12 @@ impl Sessions {
             sessions.remove(&oldest.id.caller);
         }
         let (seen, state) = (Cell::new(remote.then(Instant::now)), Cell::new(State::Open));
-        Ok(sessions.insert(id.caller, Rc::new(Session { id, dataset, moment, seen, state })).is_some())
+        Ok(sessions
+            .insert(
+                id.caller,
+                Rc::new(Session { id, dataset, moment, seen, state, is_beyond_quota: false.into() }),
+            )
+            .is_some())
     }
 
     /// Also shows that its gateway is there.

@@ -66,6 +66,10 @@ impl Store {
         self.0.lease.holder().map(|holder| NodeId(holder.node))
     }
 
+    pub fn tenant(&self) -> &str {
+        &self.0.recorder.tenant
+    }
+
     pub fn records(&self) -> &Records {
         self.0.recorder.records()
     }
@@ -136,6 +140,9 @@ impl Store {
             }
             transaction = transaction.with(Kind::Done(receipt));
         }
+        if session.is_some_and(|session| session.is_beyond_quota.get()) {
+            transaction = transaction.beyond_quota();
+        }
         let admitted = self.admit(&transaction).await?;
         self.submit(admitted, transaction, session)?.await
     }
@@ -167,7 +174,7 @@ impl Store {
 
     /// Settles the fate of transactions that failed with `Unavailable`: they never take effect.
     pub async fn barrier(&self) -> Result<()> {
-        // No dataset has id zero.
+        // It names no block.
         self.commit(Transaction::default().zero(Key::default(), 1).freeing_space(), None).await
     }
 

@@ -2,8 +2,8 @@
 //!
 //! Invariant: a restored cell is checked like any other.
 
-use crate::cell::{self, CELL_BYTES, Verdict};
-use crate::media::{Cells, Media, Miss, Wanted};
+use crate::cell::{self, CELL_BYTES, Coder, Wanted};
+use crate::media::{Cells, Media, Miss};
 use bytes::Bytes;
 use smallvec::smallvec;
 use varve_pool::{Layout, PoolError, StripeReader, Stripes};
@@ -15,10 +15,9 @@ pub fn by_stripe(code: Stripes, cells: &[Wanted]) -> impl Iterator<Item = (u64, 
 }
 
 /// A cell of a stripe whose data shards are `units`.
-pub fn cell_in(code: Stripes, units: &[Bytes], salt: u64, wanted: &Wanted) -> Result<Bytes, Miss> {
+pub fn cell_in(code: Stripes, units: &[Bytes], coder: &Coder, wanted: &Wanted) -> Result<Bytes, Miss> {
     let (_, shard, within) = code.locate(cell::offset_of(wanted.slot));
-    let cell = units[shard as usize].slice(within as usize..within as usize + CELL_BYTES);
-    if cell::check(&cell, salt, wanted.address) == Verdict::Good { Ok(cell) } else { Err(Miss::Lost) }
+    coder.open(&units[shard as usize], within as usize, *wanted).map_err(|_| Miss::Lost)
 }
 
 impl Media {
@@ -62,22 +61,30 @@ impl Media {
             return cells;
         }
 
+        let coder = match self.coder(layout, salt) {
+            Ok(coder) => coder,
+            Err(miss) => return smallvec![Err(miss); wanted.len()],
+        };
         // The same range of the other shards is cheap, but one of them may be wrong as well.
         let length_bytes = (last - first + 1) as usize * CELL_BYTES;
         if let Some(bytes) = self.stripes(layout, code).restore(cell::offset_of(first), length_bytes).await {
             for (cell, wanted) in cells.iter_mut().zip(wanted).filter(|(cell, _)| cell.is_err()) {
                 let at = (wanted.slot - first) as usize * CELL_BYTES;
-                if cell::check(&bytes[at..], salt, wanted.address) == Verdict::Good {
-                    // A copy, so that a few blocks do not hold on to a whole unit.
-                    *cell = Ok(Bytes::copy_from_slice(&bytes[at..at + CELL_BYTES]));
+                // A copy, so that a few blocks do not hold on to a whole unit.
+                if let Ok(restored) =
+                    coder.open(&Bytes::copy_from_slice(&bytes[at..at + CELL_BYTES]), 0, *wanted)
+                {
+                    *cell = Ok(restored);
                 }
             }
         }
         if cells.iter().any(Result::is_err) {
             let units = self.read_stripe(layout, code, stripe, false).await;
             for (cell, wanted) in cells.iter_mut().zip(wanted).filter(|(cell, _)| cell.is_err()) {
-                *cell =
-                    units.as_ref().map_err(|miss| *miss).and_then(|units| cell_in(code, units, salt, wanted));
+                *cell = units
+                    .as_ref()
+                    .map_err(|miss| *miss)
+                    .and_then(|units| cell_in(code, units, &coder, wanted));
             }
         }
         cells

@@ -129,6 +129,21 @@ impl Birth {
         dead
     }
 
+    pub fn has_extras(&self) -> bool {
+        self.extras != Extras::default()
+    }
+
+    /// How many blocks one entry that names these slots accounts for.
+    pub fn share(&self, mut slots: Range<u32>) -> f64 {
+        let mut blocks = 0.0;
+        while !slots.is_empty() {
+            let (extra, end) = self.extras.first_run(slots.clone());
+            blocks += f64::from(end - slots.start) / (1 + extra) as f64;
+            slots.start = end;
+        }
+        blocks
+    }
+
     /// `moved` are the slots that were copied. Some may have died since.
     pub fn move_to(&mut self, home: u64, first: u32, moved: Slots) {
         (self.home, self.first, self.moved) = (home, first, moved);

@@ -12,6 +12,7 @@ use crate::recorder::Recorder;
 use crate::requests::Requests;
 use crate::resources::Resources;
 use crate::store::Store;
+use crate::terms::Terms;
 use crate::upkeep::Upkeep;
 use crate::view::View;
 use prost::Message;
@@ -30,6 +31,7 @@ pub struct Opening {
     /// The caller's, so that other nodes can reach the store.
     pub core: u32,
     pub resources: Rc<Resources>,
+    pub terms: Terms,
 }
 
 impl Store {
@@ -55,7 +57,7 @@ impl Store {
     }
 }
 
-async fn take_over(Opening { records, pool, lease, core, resources }: Opening) -> Result<Store> {
+async fn take_over(Opening { records, pool, lease, core, resources, terms }: Opening) -> Result<Store> {
     // The note comes first, because an owner that has lost its lease may still publish.
     let note = pool.newest_note().await;
     let found = records.get::<StoreRecord>(&pool.store().0.to_string()).await?;
@@ -71,6 +73,7 @@ async fn take_over(Opening { records, pool, lease, core, resources }: Opening) -
         fail!(Conflict, "node {} owns it", holder.node);
     }
     (current.record.holder, current.record.core) = (lease.holder(), core);
+    current.record.vault = terms.vault;
     current.record.epoch += 1;
     current.record.version += 1;
     current.revision = records.swap(&current.name, current.revision, Some(&current.record)).await?;
@@ -87,7 +90,8 @@ async fn take_over(Opening { records, pool, lease, core, resources }: Opening) -
         .collect::<Result<Vec<_>>>()?;
     let fenced = pool.fence(epoch, &layouts).await?;
 
-    let (media, generation) = (Media::new(pool, current.record.salt), current.record.generation);
+    let (media, generation) =
+        (Media::new(pool, current.record.salt, resources.keyring.clone()), current.record.generation);
     let checkpoint = manifest::load(&media, &current.record.root).await?;
     let granted: Vec<_> =
         layouts[current.record.journal.len()..].iter().map(|layout| layout.number).collect();
@@ -101,11 +105,13 @@ async fn take_over(Opening { records, pool, lease, core, resources }: Opening) -
         ..View::default()
     };
     let owner = Rc::new(Owner::new(epoch, lease, media, Recorder::new(records, current), resources, view));
+    owner.terms.set(terms);
     owner.last_number.set(last_number);
     owner.fresh.borrow_mut().position = checkpoint.cut.position;
     owner.requests.replace(Requests::load(&checkpoint.cut.requests));
     owner.counts.replace(Counts::load(&checkpoint.cut.counts));
     owner.totals.lost_blocks.set(checkpoint.lost_blocks);
+    owner.count_tree();
     journal::replay(&owner, &fenced, &granted).await?;
 
     add(&owner.resources.stores, 1);
@@ -113,6 +119,7 @@ async fn take_over(Opening { records, pool, lease, core, resources }: Opening) -
         spawn_local(journal::write(owner.clone())).abort_handle(),
         spawn_local(journal::keep_spares(owner.clone())).abort_handle(),
         spawn_local(crate::hot::keep(owner.clone(), generation)).abort_handle(),
+        spawn_local(crate::dedupe::dedupe(owner.clone())).abort_handle(),
         spawn_local(Upkeep::new(owner.clone(), checkpoint.cut).run()).abort_handle(),
     ]);
     let ready = owner.wait_until(|| owner.desk.settled.get() || !owner.pool().writable());

@@ -2,6 +2,7 @@
 
 use crate::catalog::{Action, Change};
 use crate::counts::{Count, Counted};
+use crate::groups::Groups;
 use crate::key::{Address, BLOCK_BYTES, DatasetId, Key, MAX_BLOCKS};
 use crate::references::{Referral, Source};
 use crate::requests::{Clocks, Done, RequestId};
@@ -76,12 +77,45 @@ pub(crate) enum Kind {
     Count(Counted),
     #[prost(message, boxed, tag = "9")]
     Refer(Box<Referral>),
+    /// The frame's last cells are these compressed groups, whose slots are not given.
+    #[prost(message, tag = "10")]
+    Groups(Groups),
+}
+
+impl Kind {
+    /// The keys that it changes.
+    pub fn stretch(&self) -> Option<&Stretch> {
+        match self {
+            Self::Write(stretch) | Self::Zero(stretch) | Self::Place(Placement { stretch, .. }) => {
+                Some(stretch)
+            }
+            Self::Refer(referral) => Some(&referral.stretch),
+            Self::Catalog(_)
+            | Self::Done(_)
+            | Self::Inherit(_)
+            | Self::Row(_)
+            | Self::Count(_)
+            | Self::Groups(_) => None,
+        }
+    }
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub(crate) struct Effect {
-    #[prost(oneof = "Kind", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9")]
+    #[prost(oneof = "Kind", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10")]
     pub kind: Option<Kind>,
+}
+
+impl Effect {
+    pub fn of(kind: Kind) -> Self {
+        Self { kind: Some(kind) }
+    }
+
+    /// In a frame.
+    pub fn bytes(&self) -> usize {
+        let bytes = self.encoded_len();
+        bytes + prost::length_delimiter_len(bytes)
+    }
 }
 
 #[derive(Default)]
@@ -94,6 +128,7 @@ pub struct Transaction {
     pub(crate) sources: Vec<Rc<Source>>,
     request: Option<RequestId>,
     reserve: Option<Reserve>,
+    is_beyond_quota: bool,
 }
 
 impl Transaction {
@@ -136,13 +171,8 @@ impl Transaction {
 
     /// The record that this part of the caller's request is done.
     pub(crate) fn receipt(&self, caller: u64) -> Option<Done> {
-        let (block, blocks) = match self.effects.first()?.kind.as_ref()? {
-            Kind::Write(stretch) | Kind::Zero(stretch) | Kind::Place(Placement { stretch, .. }) => {
-                (stretch.block, stretch.blocks)
-            }
-            Kind::Refer(referral) => (referral.stretch.block, referral.stretch.blocks),
-            Kind::Catalog(_) | Kind::Done(_) | Kind::Inherit(_) | Kind::Row(_) | Kind::Count(_) => (0, 0),
-        };
+        let (block, blocks) =
+            self.kinds().next()?.stretch().map_or((0, 0), |stretch| (stretch.block, stretch.blocks));
         Some(Done::new(caller, self.request?, block, blocks))
     }
 
@@ -170,11 +200,24 @@ impl Transaction {
     }
 
     pub(crate) fn with(mut self, kind: Kind) -> Self {
-        let effect = Effect { kind: Some(kind) };
-        let bytes = effect.encoded_len();
-        self.effects_bytes += bytes + prost::length_delimiter_len(bytes);
+        let effect = Effect::of(kind);
+        self.effects_bytes += effect.bytes();
         self.effects.push(effect);
         self
+    }
+
+    pub(crate) fn kinds(&self) -> impl Iterator<Item = &Kind> {
+        self.effects.iter().filter_map(|effect| effect.kind.as_ref())
+    }
+
+    /// Lets it go ahead although the tenant's quota is used up.
+    pub fn beyond_quota(mut self) -> Self {
+        self.is_beyond_quota = true;
+        self
+    }
+
+    pub(crate) fn is_held_to_quota(&self) -> bool {
+        !self.is_beyond_quota && self.reserve.is_none()
     }
 
     pub(crate) fn reserve(&self) -> Reserve {

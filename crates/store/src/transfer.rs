@@ -151,14 +151,14 @@ impl Transfers {
                     rows.insert(key);
                 }
             }
-            Kind::Catalog(_) | Kind::Done(_) | Kind::Inherit(_) | Kind::Count(_) => {}
+            Kind::Catalog(_) | Kind::Done(_) | Kind::Inherit(_) | Kind::Count(_) | Kind::Groups(_) => {}
         }
     }
 }
 
 impl Reader<'_> {
     /// A key from `key` on below which the dataset has only holes, at any moment. `None` if all are holes.
-    async fn first_entry(&self, key: Key) -> Result<Option<Key>> {
+    pub async fn first_entry(&self, key: Key) -> Result<Option<Key>> {
         let mut found = Vec::new();
         for (dataset, _) in self.view.catalog.lineage(key.dataset(), Moment::NOW) {
             let (from, mut starts) = (key.within(dataset.id()), Vec::new());
@@ -196,7 +196,7 @@ impl Store {
 
     /// Afterwards those requests take no effect here either.
     pub async fn import_requests(&self, RequestRecords { clocks, done }: RequestRecords) -> Result<()> {
-        let inherit = Transaction::default().with(Kind::Inherit(clocks));
+        let inherit = Transaction::default().with(Kind::Inherit(clocks)).beyond_quota();
         self.commit(done.into_iter().map(Kind::Done).fold(inherit, Transaction::with), None).await
     }
 

@@ -2,10 +2,10 @@
 //!
 //! A tree never changes. Upkeep changes a copy, and then puts that in its place.
 
-use crate::cell::CELL_BYTES;
+use crate::cell::{CELL_BYTES, Wanted};
+use crate::compress::Effort;
 use crate::index::Run;
 use crate::key::{Address, BLOCK_BYTES, DatasetId, Key};
-use crate::media::Wanted;
 use crate::rows;
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -58,7 +58,7 @@ pub struct Segment {
     pub role: i32,
     #[prost(uint64, tag = "3")]
     pub length_bytes: u64,
-    /// For a metadata segment this is only brought up to date by [`Tree::count_blobs`].
+    /// In blocks, whatever they are compressed to. For a metadata segment this is only brought up to date by [`Tree::count_blobs`].
     #[prost(uint32, tag = "4")]
     pub live_cells: u32,
     /// The birth segments whose survivors were packed here, in order.
@@ -70,6 +70,14 @@ pub struct Segment {
     /// When the newest of its blocks was written by a client.
     #[prost(uint64, tag = "7")]
     pub written_unix: u64,
+    /// How hard its blocks have been tried for compression.
+    #[prost(enumeration = "Effort", tag = "8")]
+    pub effort: i32,
+    /// The blocks of its compressed groups, dead or alive, and their cells.
+    #[prost(uint32, tag = "9")]
+    pub grouped_blocks: u32,
+    #[prost(uint32, tag = "10")]
+    pub grouped_cells: u32,
 }
 
 impl Segment {
@@ -77,8 +85,30 @@ impl Segment {
         Self { layout, role: role.into(), ..Self::default() }
     }
 
+    /// How many cells it has, and how many blocks those stand for.
+    fn extent(&self) -> (u64, u64) {
+        let cells = (self.length_bytes / CELL_BYTES as u64).max(self.grouped_cells.into()).max(1);
+        (cells, cells + u64::from(self.grouped_blocks - self.grouped_cells))
+    }
+
+    pub fn cells_per_block(&self) -> f64 {
+        let (cells, blocks) = self.extent();
+        cells as f64 / blocks as f64
+    }
+
+    /// Nothing in it has died since it was packed.
+    pub fn is_intact(&self) -> bool {
+        self.role() == Role::Packed && u64::from(self.live_cells) == self.extent().1
+    }
+
+    /// What its living blocks take, if they are as compressible as the dead.
+    pub fn stored_cells(&self) -> u64 {
+        let (cells, blocks) = self.extent();
+        (u64::from(self.live_cells) * cells).div_ceil(blocks)
+    }
+
     pub fn live_bytes(&self) -> u64 {
-        u64::from(self.live_cells) * CELL_BYTES as u64
+        self.stored_cells() * CELL_BYTES as u64
     }
 }
 
@@ -91,6 +121,8 @@ pub struct Tree {
     /// Deletions and rollbacks may have freed rows since their last full merge.
     pub released_rows: bool,
     pub chunks: BTreeMap<u64, Blob>,
+    /// The list of groups of each segment that has compressed blocks.
+    pub groups: BTreeMap<u64, Blob>,
     /// Lists of blocks that a merge has dropped, and that the address table still has as alive.
     pub dropped: Vec<Blob>,
     pub segments: BTreeMap<u64, Rc<Segment>>,
@@ -124,7 +156,7 @@ impl Tree {
             .iter()
             .flat_map(|run| &run.sections)
             .map(|section| section.blob)
-            .chain(self.chunks.values().chain(&self.dropped).copied())
+            .chain(self.chunks.values().chain(self.groups.values()).chain(&self.dropped).copied())
     }
 
     pub fn blobs_mut(&mut self) -> impl Iterator<Item = &mut Blob> {
@@ -133,6 +165,7 @@ impl Tree {
         sections
             .map(|section| &mut section.blob)
             .chain(self.chunks.values_mut())
+            .chain(self.groups.values_mut())
             .chain(&mut self.dropped)
             .chain(rows)
     }

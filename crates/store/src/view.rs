@@ -5,11 +5,13 @@
 
 use crate::cache::{Cache, Item};
 use crate::catalog::{Catalog, Moment};
-use crate::cell::BATCH_CELLS;
+use crate::cell::{BATCH_CELLS, Wanted};
+use crate::compress::decompress;
+use crate::groups::{FIRST_BORN, Group, Groups, Holder};
 use crate::hot::{HOT_BLOCKS, Hot};
-use crate::index::{Layer, Page};
+use crate::index::{Layer, Page, Piece};
 use crate::key::{Address, BLOCK_BYTES, Key};
-use crate::media::{Media, Wanted};
+use crate::media::Media;
 use crate::table::{Birth, Chunk, chunk_of};
 use crate::tree::{Blob, Role, Segment, Tree};
 use futures_util::{StreamExt, stream};
@@ -51,8 +53,20 @@ pub struct Reader<'a> {
 
 /// Consecutive blocks that one read gives.
 pub enum Part<'a> {
-    Zeros(u64),
-    Cells(&'a Layout, SmallVec<[Wanted; 1]>),
+    Zeros {
+        blocks: u64,
+        is_hole: bool,
+    },
+    /// With a selection, the cells are one compressed group.
+    Cells(&'a Layout, SmallVec<[Wanted; 1]>, Option<Selection>),
+}
+
+/// Consecutive blocks of a compressed group.
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
+pub struct Selection {
+    group: Group,
+    skip: u32,
+    blocks: u32,
 }
 
 pub type Parts<'a> = SmallVec<[Part<'a>; 1]>;
@@ -117,28 +131,57 @@ impl Reader<'_> {
         gather(self.media, &self.parts(key, blocks, moment).await?).await
     }
 
+    /// They come from a search of this view.
+    pub async fn read_pieces(&self, pieces: &[Piece]) -> Result<Payload> {
+        gather(self.media, &self.parts_of(pieces).await?).await
+    }
+
     pub async fn parts(&self, key: Key, blocks: u64, moment: Moment) -> Result<Parts<'_>> {
+        self.parts_of(&self.search(key, blocks, moment, usize::MAX).await?.expect("there is no limit")).await
+    }
+
+    async fn parts_of(&self, pieces: &[Piece]) -> Result<Parts<'_>> {
         let mut parts = Parts::new();
-        for piece in self.search(key, blocks, moment, usize::MAX).await?.expect("there is no limit") {
-            if piece.address.is_hole() {
-                parts.push(Part::Zeros(piece.blocks));
+        for piece in pieces {
+            if !piece.address.is_stored() {
+                parts.push(Part::Zeros { blocks: piece.blocks, is_hole: piece.address.is_hole() });
                 continue;
             }
             // All of a piece is alive, so it lies together even after it has moved.
             let (layout, first) = self.locate(piece.address).await?;
-            for at in 0..piece.blocks {
-                let cell = Wanted { slot: first + at as u32, address: piece.address.plus(at) };
-                match parts.last_mut() {
-                    Some(Part::Cells(same, cells))
-                        if same.number == layout.number && follows(cells, cell) =>
-                    {
-                        cells.push(cell)
-                    }
-                    _ => parts.push(Part::Cells(layout, smallvec![cell])),
-                }
+            let groups = match self.view.tree.groups.contains_key(&layout.number) {
+                true => Some(self.groups(layout.number).await?),
+                false => None,
+            };
+            for (at, place) in (0..piece.blocks).zip(first..) {
+                let address = piece.address.plus(at);
+                let flushed = || groups.as_ref().map(|groups| groups.holder(place, address));
+                let holder = self.unflushed_group(layout.number, place).map(Holder::Group).or_else(flushed);
+                extend(
+                    &mut parts,
+                    layout,
+                    place,
+                    holder.unwrap_or(Holder::Cell(Wanted { slot: place, address })),
+                );
             }
         }
         Ok(parts)
+    }
+
+    fn unflushed_group(&self, segment: u64, place: u32) -> Option<Group> {
+        self.view.layers.iter().filter(|_| place >= FIRST_BORN).find_map(|layer| layer.group(segment, place))
+    }
+
+    /// Those that have been flushed.
+    pub async fn groups(&self, segment: u64) -> Result<Rc<Groups>> {
+        let Some(blob) = self.view.tree.groups.get(&segment) else { return Ok(Rc::default()) };
+        let name = (self.opening, blob.address(0));
+        if let Some(Item::Groups(groups)) = self.cache.get(name) {
+            return Ok(groups);
+        }
+        let groups = Rc::new(Groups::parse(&Box::pin(self.blob(*blob)).await?)?);
+        self.cache.put(name, Item::Groups(groups.clone()));
+        Ok(groups)
     }
 
     pub fn salt_of(&self, segment: &Segment) -> u64 {
@@ -147,6 +190,14 @@ impl Reader<'_> {
 
     /// A segment's living cells, in slot order.
     pub async fn living(&self, segment: &Segment) -> Result<Vec<Wanted>> {
+        let (number, blocks) = (segment.layout.number, self.living_blocks(segment).await?);
+        let mut cells = self.groups(number).await?.cells(number, &blocks);
+        cells.sort_unstable_by_key(|cell| cell.slot);
+        Ok(cells)
+    }
+
+    /// Each has its place for a slot, and they are in that order.
+    pub async fn living_blocks(&self, segment: &Segment) -> Result<Vec<Wanted>> {
         let number = segment.layout.number;
         let mut cells = Vec::new();
         if segment.role() == Role::Meta {
@@ -174,7 +225,7 @@ impl Reader<'_> {
 }
 
 pub async fn gather(media: &Media, parts: &[Part<'_>]) -> Result<Payload> {
-    let blocks = |part: &Part| if let Part::Cells(_, cells) = part { cells.len() } else { 0 };
+    let blocks = |part: &Part| if let Part::Cells(_, cells, _) = part { cells.len() } else { 0 };
     let hot = media
         .hot
         .as_ref()
@@ -199,14 +250,69 @@ pub async fn gather(media: &Media, parts: &[Part<'_>]) -> Result<Payload> {
 
 async fn fetch(media: &Media, hot: Option<&Hot>, part: &Part<'_>) -> Result<Payload> {
     match part {
-        Part::Cells(layout, wanted) => match hot.filter(|_| media.pool.is_slow(layout)) {
-            Some(hot) => Box::pin(hot.read(media, layout, wanted)).await,
-            None => media.blocks(layout, media.salt, wanted).await,
-        },
-        Part::Zeros(blocks) => {
+        Part::Cells(layout, wanted, None) => fetch_cells(media, hot, layout, wanted).await,
+        Part::Cells(layout, wanted, Some(selection)) => {
+            Box::pin(unpack(media, hot, layout, wanted, *selection)).await
+        }
+        Part::Zeros { blocks, .. } => {
             let mut payload = Payload::new();
             zeros(&mut payload, *blocks as usize * BLOCK_BYTES);
             Ok(payload)
+        }
+    }
+}
+
+async fn fetch_cells(
+    media: &Media,
+    hot: Option<&Hot>,
+    layout: &Layout,
+    wanted: &[Wanted],
+) -> Result<Payload> {
+    match hot.filter(|_| media.pool.is_slow(layout)) {
+        Some(hot) => Box::pin(hot.read(media, layout, wanted)).await,
+        None => media.blocks(layout, media.salt, wanted).await,
+    }
+}
+
+async fn unpack(
+    media: &Media,
+    hot: Option<&Hot>,
+    layout: &Layout,
+    wanted: &[Wanted],
+    Selection { group, skip, blocks }: Selection,
+) -> Result<Payload> {
+    // Whoever reads a part of a group is likely to come for the rest.
+    let (name, keeper) = (wanted[0].address, media.hot.as_ref().filter(|_| blocks < group.blocks));
+    let text = match keeper.and_then(|keeper| keeper.unpacked(name)) {
+        Some(text) => text,
+        None => {
+            let packed = fetch_cells(media, hot, layout, wanted).await?.concat();
+            let text = decompress(group.codec(), &packed, group.blocks);
+            let text = text.ok_or_else(|| error!(Damaged, "a compressed group cannot be unpacked"))?;
+            keeper.inspect(|keeper| keeper.keep_unpacked(name, text.clone()));
+            text
+        }
+    };
+    let selected = &text[skip as usize * BLOCK_BYTES..][..blocks as usize * BLOCK_BYTES];
+    // A few blocks must not hold on to the whole group.
+    Ok(smallvec![if blocks < group.blocks { selected.to_vec().into() } else { text.clone() }])
+}
+
+/// Adds the block at a place to the last read, or starts another.
+fn extend<'a>(parts: &mut Parts<'a>, layout: &'a Layout, place: u32, holder: Holder) {
+    let last =
+        parts.last_mut().filter(|part| matches!(part, Part::Cells(same, ..) if same.number == layout.number));
+    match (holder, last) {
+        (Holder::Cell(cell), Some(Part::Cells(_, cells, None))) if follows(cells, cell) => cells.push(cell),
+        (Holder::Cell(cell), _) => parts.push(Part::Cells(layout, smallvec![cell], None)),
+        (Holder::Group(group), Some(Part::Cells(_, _, Some(last))))
+            if last.group == group && group.place + last.skip + last.blocks == place =>
+        {
+            last.blocks += 1
+        }
+        (Holder::Group(group), _) => {
+            let selection = Selection { group, skip: place - group.place, blocks: 1 };
+            parts.push(Part::Cells(layout, group.wanted(layout.number).collect(), Some(selection)))
         }
     }
 }

@@ -39,6 +39,7 @@ impl From<Fault> for Refusal {
             Fault::Storage(error) => match error.kind {
                 ErrorKind::Invalid => StatusCode::BAD_REQUEST,
                 ErrorKind::ReadOnly => StatusCode::FORBIDDEN,
+                ErrorKind::OverQuota => StatusCode::PAYLOAD_TOO_LARGE,
                 ErrorKind::NoSpace => StatusCode::INSUFFICIENT_STORAGE,
                 ErrorKind::Damaged => StatusCode::INTERNAL_SERVER_ERROR,
                 ErrorKind::Unavailable | ErrorKind::Conflict | ErrorKind::NotFound => {

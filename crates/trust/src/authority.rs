@@ -87,6 +87,11 @@ impl Authority {
         Ok(Authority(Certificate { certificate, key: key.serialize_pem() }))
     }
 
+    /// Known to all of the cluster's nodes, and to nobody else.
+    pub fn common_key(&self) -> [u8; 32] {
+        fingerprint(format!("varve common key\n{}", self.0.key).as_bytes())
+    }
+
     /// As PEM.
     pub fn certificate(&self) -> &str {
         &self.0.certificate

@@ -1,7 +1,8 @@
 //! The top of the command line. Each command declares its own arguments in `commands`.
 
 use crate::commands::{
-    bucket, drive, key, mount, node, pool, recover, scrub, share, snapshot, tenant, up, volume,
+    bucket, drive, key, mount, node, pool, recover, scrub, secret, share, snapshot, tenant, token, up, usage,
+    volume,
 };
 use clap::{Parser, Subcommand};
 use std::path::PathBuf;
@@ -58,6 +59,18 @@ pub enum Command {
     /// Manage tenants, who own volumes, shares, buckets and keys
     #[command(subcommand)]
     Tenant(tenant::Command),
+    /// Show logical and physical bytes, what was saved, and what deleting a snapshot would free
+    Usage(usage::Usage),
+    /// Limit the rate of one volume, share or bucket
+    Limit(usage::Limit),
+    /// Manage the secret that wraps encrypted tenants' keys
+    #[command(subcommand)]
+    Secret(secret::Command),
+    /// Manage the tokens and roles of administrators
+    #[command(subcommand)]
+    Token(token::Command),
+    /// Show who has changed what
+    Audit(token::Audit),
     /// Manage snapshots
     #[command(subcommand)]
     Snapshot(snapshot::Command),

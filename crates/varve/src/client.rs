@@ -1,4 +1,4 @@
-//! One connection to the admin API of the node in a directory.
+//! One connection to the admin API of the node in a directory, or of the one that `VARVE_API` names.
 //!
 //! It goes straight to the node's address. Proxy settings in the environment are never read, so the
 //! token goes nowhere else. It is never reopened, so a command that waits notices a restart.
@@ -29,6 +29,37 @@ pub fn segment(text: &str) -> impl Display {
     utf8_percent_encode(text, RESERVED)
 }
 
+const API_VARIABLE: &str = "VARVE_API";
+const TOKEN_VARIABLE: &str = "VARVE_TOKEN";
+const DEFAULT_PORT: u16 = 9400;
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var_os(name)
+        .map(|text| text.to_string_lossy().trim().to_owned())
+        .filter(|text| !text.is_empty())
+}
+
+fn given_token() -> Result<Option<Token>> {
+    let wrong = || Error::invalid(format!("{TOKEN_VARIABLE} is not a token; `varve token create` makes one"));
+    variable(TOKEN_VARIABLE).map(|text| Token::parse(&text).ok_or_else(wrong)).transpose()
+}
+
+/// `[http://]HOST[:PORT]`.
+async fn resolve(api: &str) -> Result<SocketAddr> {
+    let host = api.strip_prefix("http://").unwrap_or(api).trim_end_matches('/');
+    let has_port = host.parse::<std::net::IpAddr>().is_err() && host.contains(':') && !host.ends_with(']');
+    let found = match has_port {
+        true => tokio::net::lookup_host(host).await.ok().and_then(|mut all| all.next()),
+        false => tokio::net::lookup_host((host.trim_matches(['[', ']']), DEFAULT_PORT))
+            .await
+            .ok()
+            .and_then(|mut all| all.next()),
+    };
+    found.ok_or_else(|| {
+        Error::invalid(format!("{API_VARIABLE} names no host; write one such as 192.0.2.11:{DEFAULT_PORT}"))
+    })
+}
+
 pub struct Client {
     address: SocketAddr,
     token: Token,
@@ -37,7 +68,13 @@ pub struct Client {
 
 impl Client {
     pub async fn connect(directory: &Directory) -> Result<Client> {
-        let path = directory.path().display();
+        let (path, given) = (directory.path().display(), given_token()?);
+        if let Some(api) = variable(API_VARIABLE) {
+            // The directory's token must go to no other place.
+            let token =
+                given.ok_or_else(|| Error::invalid(format!("{API_VARIABLE} needs a {TOKEN_VARIABLE}")))?;
+            return Client::open(resolve(&api).await?, token).await;
+        }
         if !directory.is_locked()? {
             let advice = "start one with `varve up`, or name another directory with --dir";
             return Err(Error::unavailable(format!("no node is running in {path}; {advice}")));
@@ -53,7 +90,7 @@ impl Client {
                 "the node in {path} has its admin API off; restart it with --admin-port 9400"
             ))
         })?;
-        let token = directory.token()?.ok_or_else(|| {
+        let token = given.map_or_else(|| directory.token(), |token| Ok(Some(token)))?.ok_or_else(|| {
             Error::unavailable(format!("{path} has no admin.token; restart the node to get a new one"))
         })?;
         Client::open(address, token).await
@@ -80,6 +117,15 @@ impl Client {
         answer.map_err(|_| {
             Error::unavailable(format!("the node gave no answer in {seconds} s; read its log"))
         })?
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// For a question whose answer takes as long as it takes.
+    pub async fn get_slowly<T: DeserializeOwned>(&mut self, route: &str) -> Result<T> {
+        self.send(Method::GET, route, Vec::new()).await
     }
 
     pub async fn post<T: DeserializeOwned>(&mut self, route: &str, body: &impl Serialize) -> Result<T> {

@@ -33,6 +33,17 @@ impl Output {
         }
     }
 
+    /// With `--json` the warnings go to stderr, so that they are never lost.
+    pub fn show_and_warn(
+        self,
+        value: &impl Serialize,
+        lines: Vec<String>,
+        warnings: Vec<String>,
+    ) -> Result<()> {
+        warnings.iter().filter(|_| self.json).for_each(|warning| note(warning));
+        self.show(value, lines.into_iter().chain(warnings))
+    }
+
     /// With `--json`, prints an error as the admin API would.
     pub fn failure(self, error: &Error) {
         let error = FailureDetail { code: error.code.clone(), message: error.message.clone() };

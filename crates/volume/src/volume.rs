@@ -61,6 +61,7 @@ impl Volume {
         if length == 0 {
             return Ok(Payload::new());
         }
+        let _turn = self.attachment.pacer().admit(length).await;
         let read = |session, may_locate| Read { session, blocks: touched(offset, length), may_locate };
         Ok(trim_to(self.attachment.read(read).await?, offset, length))
     }
@@ -68,6 +69,7 @@ impl Volume {
     pub async fn write(&self, offset: u64, data: Bytes) -> Result<()> {
         self.check_writable()?;
         self.check(offset, data.len() as u64, MAX_TRANSFER_BYTES)?;
+        let _turn = self.attachment.pacer().admit(data.len() as u64).await;
         let write =
             |session, id, skip, data: Bytes| Write { session, id, offset: offset + skip, data: data.into() };
         if (offset as usize | data.len()).is_multiple_of(BLOCK_BYTES)
@@ -83,12 +85,14 @@ impl Volume {
     pub async fn zero(&self, offset: u64, length: u64) -> Result<()> {
         self.check_writable()?;
         self.check(offset, length, u64::MAX)?;
+        let _turn = self.attachment.pacer().admit(0).await;
         Box::pin(self.attachment.change(|session, id| Zero { session, id, offset, length })).await
     }
 
     /// Consecutive extents from `offset`. They may cover less than `length`.
     pub async fn extents(&self, offset: u64, length: u64) -> Result<Vec<Extent>> {
         self.check(offset, length, u64::MAX)?;
+        let _turn = self.attachment.pacer().admit(0).await;
         Box::pin(self.attachment.ask(|session| Extents { session, offset, length })).await
     }
 }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use varve_node::{DriveReport, DriveState, FailureDomain, PoolReport, Report};
 
 mod cluster;
+mod tenants;
 #[cfg(test)]
 mod tests;
 mod tiers;
@@ -60,6 +61,7 @@ pub fn assess(report: &Report) -> Health {
         found.check_tiers(pool);
         found.check_room(pool);
     }
+    found.check_tenants();
     found.check_node(report);
     let mut problems = found.problems;
     problems.sort_by_key(|problem| problem.severity);
@@ -193,7 +195,13 @@ impl Findings<'_> {
         // Without a quorum every store is offline, for a reason that has been given.
         for reason in pool.offline.iter().filter(|_| !cluster::is_lost(self.report)) {
             let message = format!("Volumes, shares and buckets in pool {name} are offline: {reason}.");
-            self.add(Severity::Critical, "pool_offline", message, bring_back);
+            let is_locked = self.report.nodes.iter().any(|node| node.secret_trouble.as_ref() == Some(reason));
+            self.add(
+                Severity::Critical,
+                "pool_offline",
+                message,
+                if is_locked { tenants::GIVE_SECRET } else { bring_back },
+            );
         }
         if pool.unreachable_bytes > 0 {
             let amount = bytes(pool.unreachable_bytes);
@@ -278,6 +286,8 @@ impl Findings<'_> {
         {
             let message = format!("Pool {name} is nearly full, with {} left.", bytes(pool.available_bytes));
             self.add(Severity::Warning, "pool_nearly_full", message, make_room);
+        } else if !tiers::is_short(pool) {
+            self.check_promises(pool);
         }
     }
 

@@ -1,14 +1,14 @@
 use super::{Answer, Api, Created, Shared, Whose, created};
 use crate::wire;
 use axum::Json;
-use axum::extract::{Path, Query, State};
+use axum::extract::{Path, State};
 use varve_node::{Issued, KeyInfo, Narrowing};
 
 /// A tenant's name and a key's.
 type Names = Path<(String, String)>;
 
-pub async fn list(State(api): Shared, Query(whose): Query<Whose>) -> Answer<wire::Keys> {
-    let keys = api.node.keys(whose.tenant.as_deref()).await?;
+pub async fn list(State(api): Shared, whose: Whose) -> Answer<wire::Keys> {
+    let keys = api.node.keys(whose.0.as_deref()).await?;
     Ok(Json(wire::Keys { keys: keys.into_iter().map(|info| key(&api, info)).collect() }))
 }
 

@@ -8,15 +8,19 @@ mod pools;
 mod shares;
 mod snapshots;
 mod tenants;
+mod tokens;
 mod underway;
+mod usage;
 mod volumes;
 
+use crate::access::{self, Principal};
 use crate::error::ApiError;
 use crate::pace::{self, Pace};
 use crate::server::{Config, JoinTokens, ObjectGateway, ShareGateways, VolumeUris};
 use crate::{health, wire, words};
-use axum::extract::State;
+use axum::extract::{FromRequestParts, Query, State};
 use axum::http::StatusCode;
+use axum::http::request::Parts;
 use axum::routing::{delete, get, patch, post, put};
 use axum::{Json, Router};
 use serde::Deserialize;
@@ -27,7 +31,7 @@ use underway::Underway;
 use varve_node::{DatasetInfo, Kind, Node, ScrubReport};
 
 pub(crate) struct Api {
-    node: Node,
+    pub node: Node,
     volume_uris: VolumeUris,
     objects: ObjectGateway,
     shares: ShareGateways,
@@ -62,7 +66,7 @@ impl Api {
     }
 
     async fn datasets(&self, kind: Kind, whose: Whose) -> Result<Vec<wire::Dataset>, ApiError> {
-        let datasets = self.node.datasets(Some(kind), whose.tenant.as_deref()).await?;
+        let datasets = self.node.datasets(Some(kind), whose.0.as_deref()).await?;
         Ok(datasets.into_iter().map(|info| self.dataset(info)).collect())
     }
 
@@ -81,12 +85,25 @@ impl Api {
     }
 }
 
-/// The query of a listing.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Whose {
-    tenant: Option<String>,
+/// The tenant that a listing is narrowed to, by its query or by the token.
+struct Whose(Option<String>);
+
+impl<S: Sync> FromRequestParts<S> for Whose {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(head: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct Named {
+            tenant: Option<String>,
+        }
+        let Query(Named { tenant }) =
+            Query::try_from_uri(&head.uri).map_err(|error| ApiError::invalid(error.body_text()))?;
+        head.extensions.get::<Principal>().expect("the guard has said who asks").narrow(tenant).map(Self)
+    }
 }
+
+type Asker = axum::Extension<Principal>;
 
 /// The query of a dataset's deletion.
 #[derive(Default, Deserialize)]
@@ -135,7 +152,14 @@ pub(crate) fn router(api: Api) -> Router {
         .route("/buckets/{name}", get(buckets::show).delete(buckets::delete))
         .route("/buckets/{name}/move", post(buckets::relocate))
         .route("/tenants", get(tenants::list).post(tenants::create))
-        .route("/tenants/{name}", get(tenants::show).delete(tenants::delete))
+        .route("/tenants/{name}", get(tenants::show).patch(tenants::edit).delete(tenants::delete))
+        .route("/tenants/{name}/rotate-key", post(tenants::rotate_key))
+        .route("/tenants/{name}/usage", get(usage::of_tenant))
+        .route("/secret", get(tenants::secret))
+        .route("/secret/rotate", post(tenants::rotate_secret))
+        .route("/tokens", get(tokens::list).post(tokens::create))
+        .route("/tokens/{name}", delete(tokens::revoke))
+        .route("/audit", get(tokens::audit))
         .route("/tenants/{name}/keys", post(keys::create))
         .route("/tenants/{name}/keys/{key}", get(keys::show).patch(keys::edit).delete(keys::revoke))
         .route("/tenants/{name}/keys/{key}/rotate", post(keys::rotate))
@@ -146,6 +170,9 @@ pub(crate) fn router(api: Api) -> Router {
         .route("/datasets/{name}/snapshots", get(snapshots::list).post(snapshots::create))
         .route("/datasets/{name}/snapshots/{snapshot}", delete(snapshots::delete))
         .route("/datasets/{name}/snapshots/{snapshot}/clones", post(snapshots::clone))
+        .route("/datasets/{name}/snapshots/{snapshot}/usage", get(usage::of_snapshot))
+        .route("/datasets/{name}/usage", get(usage::of_dataset))
+        .route("/datasets/{name}/rate", patch(usage::set_rate))
         .route("/datasets/{name}/rollback", post(snapshots::rollback))
         .route("/drives", get(drives::list).post(drives::add))
         .route("/drives/{id}", get(drives::show))
@@ -156,7 +183,9 @@ pub(crate) fn router(api: Api) -> Router {
         .route("/nodes/{node}/maintenance", put(nodes::begin_maintenance).delete(nodes::end_maintenance))
         .route("/grace", put(nodes::set_grace))
         .route("/join-tokens", post(nodes::make_token));
-    Router::new().nest(wire::PREFIX, routes).with_state(Arc::new(api))
+    let api = Arc::new(api);
+    let access = axum::middleware::from_fn_with_state(api.clone(), access::admit);
+    Router::new().nest(wire::PREFIX, routes).route_layer(access).with_state(api)
 }
 
 async fn status(State(api): Shared) -> Json<wire::Status> {

@@ -1,4 +1,4 @@
-use super::{Answer, Api, Created, DeleteOptions, Shared, Whose, created};
+use super::{Answer, Api, Asker, Created, DeleteOptions, Shared, Whose, created};
 use crate::error::ApiError;
 use crate::wire;
 use axum::Json;
@@ -37,7 +37,7 @@ async fn share(api: &Api, name: &str) -> Result<wire::Share, ApiError> {
     })
 }
 
-pub async fn list(State(api): Shared, Query(whose): Query<Whose>) -> Answer<wire::Shares> {
+pub async fn list(State(api): Shared, whose: Whose) -> Answer<wire::Shares> {
     Ok(Json(wire::Shares { shares: api.datasets(Kind::Share, whose).await? }))
 }
 
@@ -45,7 +45,12 @@ pub async fn show(State(api): Shared, Path(name): Path<String>) -> Answer<wire::
     share(&api, &name).await.map(Json)
 }
 
-pub async fn create(State(api): Shared, Json(new): Json<wire::NewShare>) -> Created<wire::Share> {
+pub async fn create(
+    State(api): Shared,
+    asker: Asker,
+    Json(mut new): Json<wire::NewShare>,
+) -> Created<wire::Share> {
+    new.tenant = asker.narrow(new.tenant)?;
     let top =
         Top { uid: new.uid.unwrap_or(0), gid: new.gid.unwrap_or(0), mode: new.mode.unwrap_or(DEFAULT_MODE) };
     api.node
@@ -140,8 +145,10 @@ pub async fn unexport_smb(State(api): Shared, Path(name): Path<String>) -> Answe
 pub async fn join(
     State(api): Shared,
     Path(name): Path<String>,
+    asker: Asker,
     Json(join): Json<Joined>,
 ) -> Created<wire::Share> {
+    asker.check_owns(&api, Some(Kind::Share), &join.share).await?;
     api.node.join_share(&name, join).await?;
     created(share(&api, &name).await?)
 }

@@ -1,12 +1,12 @@
-use super::{Answer, Api, Created, Shared, created};
+use super::{Answer, Api, Created, Shared, Whose, created};
 use crate::error::ApiError;
 use crate::wire;
 use axum::Json;
 use axum::extract::{Path, State};
 use varve_node::{DatasetInfo, Kind};
 
-pub async fn list_all(State(api): Shared) -> Answer<wire::Snapshots> {
-    let datasets = api.node.datasets(None, None).await?;
+pub async fn list_all(State(api): Shared, Whose(tenant): Whose) -> Answer<wire::Snapshots> {
+    let datasets = api.node.datasets(None, tenant.as_deref()).await?;
     let snapshots = datasets.into_iter().flat_map(|dataset| snapshots_of(&api, dataset)).collect();
     Ok(Json(wire::Snapshots { snapshots }))
 }

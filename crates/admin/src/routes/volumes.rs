@@ -1,10 +1,10 @@
-use super::{Answer, Created, DeleteOptions, Shared, Whose, created};
+use super::{Answer, Asker, Created, DeleteOptions, Shared, Whose, created};
 use crate::wire;
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use varve_node::Kind;
 
-pub async fn list(State(api): Shared, Query(whose): Query<Whose>) -> Answer<wire::Volumes> {
+pub async fn list(State(api): Shared, whose: Whose) -> Answer<wire::Volumes> {
     Ok(Json(wire::Volumes { volumes: api.datasets(Kind::Volume, whose).await? }))
 }
 
@@ -12,7 +12,12 @@ pub async fn show(State(api): Shared, Path(name): Path<String>) -> Answer<wire::
     Ok(Json(api.dataset(api.node.volume(&name).await?)))
 }
 
-pub async fn create(State(api): Shared, Json(new): Json<wire::NewVolume>) -> Created<wire::Dataset> {
+pub async fn create(
+    State(api): Shared,
+    asker: Asker,
+    Json(mut new): Json<wire::NewVolume>,
+) -> Created<wire::Dataset> {
+    new.tenant = asker.narrow(new.tenant)?;
     let (pool, tenant) = (new.pool.as_deref(), new.tenant.as_deref());
     created(
         api.dataset(

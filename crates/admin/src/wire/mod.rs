@@ -4,8 +4,10 @@
 //! that they do not know, so that a misspelt option is never silently dropped.
 
 mod shares;
+mod tenants;
 
 pub use shares::*;
+pub use tenants::*;
 
 use crate::health::Health;
 use serde::{Deserialize, Serialize};
@@ -13,7 +15,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use varve_node::{
     CephRecord, ColdRecord, DatasetInfo, DriveClass, DriveReport, DriveSpec, FailureDomain, Flash, KeyInfo,
-    Kind, NodeReport, PoolReport, QuorumReport, Report, SnapshotInfo, TenantInfo,
+    Kind, NodeReport, PoolReport, QuorumReport, Report, SnapshotInfo,
 };
 
 pub const PREFIX: &str = "/api/v1";
@@ -132,29 +134,6 @@ pub struct NewBucket {
     pub name: String,
     pub pool: Option<String>,
     pub tenant: Option<String>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Tenants {
-    pub tenants: Vec<TenantInfo>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Tenant {
-    #[serde(flatten)]
-    pub info: TenantInfo,
-    /// These three are names, in order.
-    pub volumes: Vec<String>,
-    pub shares: Vec<String>,
-    pub buckets: Vec<String>,
-    pub stored_bytes: u64,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct NewTenant {
-    pub name: String,
-    pub email: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]

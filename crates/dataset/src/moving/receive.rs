@@ -60,7 +60,10 @@ impl Operation for Prepare {
         let (id, attributes) =
             (store.catalog().next_id(), Attributes { arriving: Some(attempt), ..Attributes::default() });
         let create = Action::Create(Dataset::new(id, hidden_name(attempt), attributes.bytes(), None));
-        store.commit(Transaction::default().change(id, create), None).await.map(|()| (attempt, id))
+        store
+            .commit(Transaction::default().change(id, create).beyond_quota(), None)
+            .await
+            .map(|()| (attempt, id))
     }
 
     fn follow_up((attempt, _): &Self::Reply, client: &Client, store: &Store) {
@@ -81,7 +84,7 @@ impl Operation for Receive {
         let _catalog = store.lock_catalog().await;
         store.check()?;
         let copy = || copy_of(store, attempt).ok_or_else(|| error!(Conflict, "its copy has been deleted"));
-        let act = |dataset, action| Transaction::default().change(dataset, action);
+        let act = |dataset, action| Transaction::default().change(dataset, action).beyond_quota();
         match (step, copy()) {
             (Step::Snapshot { name, attributes }, Ok(before)) => {
                 if before.snapshot(&name).is_none() {

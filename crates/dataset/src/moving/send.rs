@@ -138,6 +138,8 @@ impl Sender {
             dataset: copy,
             moment: Moment::NOW,
             last_rollback: None,
+            payer: None,
+            rate: Default::default(),
         };
         let copier = C::begin(&self.client, &target).await?;
         let source =

@@ -147,6 +147,7 @@ pub async fn post(call: &Call<'_>, bucket: &Bucket, body: RequestBody) -> Result
         None => describe::header_tags(call)?,
     };
     let mut description = describe::admit(call, bucket, tags)?;
+    crate::at_rest::check(call, bucket, &headers)?;
     describe::read_metadata(&headers, &mut description)?;
     let (sums, customer_key) = (Sums::from_headers(&headers)?, CustomerKey::from_headers(call, cipher::OWN)?);
     let mut sink =

@@ -135,6 +135,7 @@ impl Cluster {
             address,
             name: None,
             rack: None,
+            common_key: [7; 32],
         };
         // A crash may have torn a new drive's label.
         let given = host.machine.plugged().into_keys().filter(|_| host.new.get());
@@ -143,6 +144,8 @@ impl Cluster {
             state: view,
             drives: given.map(|path| DriveSpec { path, wipe: true, ..DriveSpec::default() }).collect(),
             fallback_drive: "/fallback".into(),
+            secret: host.machine.secret_file(),
+            audit: Default::default(),
             cores,
             cache_bytes: 256 << 10,
             layer_bytes: 1 << 20,

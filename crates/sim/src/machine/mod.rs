@@ -6,6 +6,7 @@ mod device;
 mod objects;
 mod platform;
 mod platter;
+mod secret;
 
 pub use device::{Ailment, Damage};
 pub use objects::OUTAGE;
@@ -54,6 +55,7 @@ struct Hardware {
     clock: (Duration, Option<Instant>),
     /// What its wall clock is off by.
     skew_seconds: i64,
+    secrets: varve_node::Secrets,
     ios: u64,
     fatal_io: Option<u64>,
     crashed: bool,
@@ -97,6 +99,7 @@ impl Machine {
             yard: objects::Yard::default(),
             clock: (Duration::ZERO, began),
             skew_seconds: 0,
+            secrets: Default::default(),
             ios: 0,
             fatal_io: None,
             crashed: false,

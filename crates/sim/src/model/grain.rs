@@ -16,6 +16,21 @@ pub struct Stamp(pub u32);
 
 impl Stamp {
     pub const ZERO: Self = Self(0);
+    const NOISY: u32 = 1 << 30;
+
+    /// One of a few that many writes use.
+    pub fn common(number: usize) -> Self {
+        Self(1 << 29 | number as u32)
+    }
+
+    /// Its bytes look random.
+    pub fn noisy(self) -> Self {
+        Self(self.0 | Self::NOISY)
+    }
+
+    fn is_noisy(self) -> bool {
+        self.0 & Self::NOISY != 0
+    }
 
     fn word(self, grain: usize) -> [u8; 8] {
         if self == Self::ZERO { [0; 8] } else { ((grain as u64) << 32 | u64::from(self.0)).to_le_bytes() }
@@ -35,6 +50,11 @@ pub fn encode(stamp: Stamp, grains: Range<usize>) -> Bytes {
     for grain in grains {
         let (start, length) = (bytes.len(), length_of(&(grain..grain + 1)) as usize);
         bytes.extend(stamp.word(grain));
+        if stamp.is_noisy() {
+            let seed = u64::from_le_bytes(stamp.word(grain));
+            (0..length as u64 / 8).for_each(|at| bytes.extend(varve_io::mix(seed, at).to_le_bytes()));
+            bytes.truncate(start + length);
+        }
         while bytes.len() < start + length {
             let done = bytes.len() - start;
             bytes.extend_from_within(start..start + done.min(length - done));
@@ -50,7 +70,10 @@ pub fn decode(mut bytes: &[u8], grains: Range<usize>) -> Result<Vec<Stamp>, crat
         let own;
         (own, bytes) = bytes.split_at(length_of(&(grain..grain + 1)) as usize);
         let stamp = Stamp(u32::from_le_bytes([own[0], own[1], own[2], own[3]]));
-        let whole = own[..8] == stamp.word(grain) && own[8..] == own[..own.len() - 8];
+        let whole = match stamp.is_noisy() {
+            true => own == encode(stamp, grain..grain + 1),
+            false => own[..8] == stamp.word(grain) && own[8..] == own[..own.len() - 8],
+        };
         crate::ensure!(whole, "grain {grain} holds bytes that were never written there");
         Ok(stamp)
     };

@@ -6,6 +6,7 @@ use super::{Check, Exit, Life};
 use crate::ensure;
 use crate::model::Command;
 use crate::model::grain::{GRAINS_PER_BLOCK, Stamp};
+use crate::tenancy::Retuning;
 use futures_util::future::{try_join, try_join_all};
 use std::time::Duration;
 use tokio::time::sleep;
@@ -24,6 +25,7 @@ enum Plot {
     ChangeDrives,
     Fill,
     Reform,
+    Retune,
     Stop,
 }
 
@@ -44,6 +46,7 @@ impl Life<'_> {
             (if config.fills { 15 } else { 0 }, Plot::Fill),
             (3, Plot::Stop),
             (if config.tiering.is_some() { 35 } else { 0 }, Plot::Reform),
+            (if config.tenancy { 20 } else { 0 }, Plot::Retune),
         ])
     }
 
@@ -57,6 +60,7 @@ impl Life<'_> {
         self.doing.set(match plot {
             Plot::Heal | Plot::ChangeDrives | Plot::Scrub => "crashes in a repair",
             Plot::Reform => "crashes in a move between tiers",
+            Plot::Retune => "crashes while data is brought into line",
             _ => "crashes in service",
         });
         let (crash, by_clock) = (dice.percent(self.config.crashes), dice.percent(20));
@@ -122,8 +126,8 @@ impl Life<'_> {
                 sleep(dice.one_of(&[2, 2, 12, 30]) * Duration::from_secs(1) + dice.millis(0..=600)).await;
                 self.traffic(&sessions).await
             }
-            Plot::Reform => {
-                traffic.await?;
+            Plot::Reform | Plot::Retune => {
+                try_join(self.retune(matches!(plot, Plot::Retune)), traffic).await?;
                 if dice.percent(self.config.crashes) {
                     self.machine.crash_after(dice.scaled(200 * self.config.drives) as u64);
                 }
@@ -145,6 +149,25 @@ impl Life<'_> {
         }
     }
 
+    /// It may fail, as the cluster state and the stores may.
+    async fn retune(&self, is_wanted: bool) -> Check {
+        if is_wanted && self.dice.percent(60) {
+            let retuning = Retuning::draw(&self.dice);
+            self.say(&format!("{retuning:?}"));
+            let outcome = retuning.send(&self.node).await.inspect(|()| self.count("changes to the tenant"));
+            self.say(&format!("{outcome:?}"));
+        }
+        let volume = is_wanted.then(|| self.dice.pick(self.model.borrow().volumes())).flatten();
+        if let Some(volume) = volume
+            && let Ok(usage) = self.node.usage(&volume).await
+        {
+            ensure!(usage.physical_bytes <= usage.logical_bytes, "{volume} has {usage:?}");
+            self.machine.count("bytes saved by compression", usage.saved.compression_bytes);
+            self.machine.count("bytes saved by deduplication", usage.saved.dedupe_bytes);
+        }
+        Ok(())
+    }
+
     /// Writes a volume as large as the pool until there is no room, and then trims some of it.
     async fn fill(&self) -> Check {
         let dice = &self.dice;
@@ -162,7 +185,9 @@ impl Life<'_> {
         let part = |start: usize| start..session.grains.min(start + step);
         let stream = async |first: usize| {
             for start in (first * step..session.grains).step_by(step * depth) {
-                if let Some(refusal) = self.write(&session, part(start), Stamp(self.next_number())).await? {
+                let stamp = Stamp(self.next_number());
+                let stamp = if self.config.tenancy && dice.percent(90) { stamp.noisy() } else { stamp };
+                if let Some(refusal) = self.write(&session, part(start), stamp).await? {
                     return Check::Ok(refusal == ErrorKind::NoSpace);
                 }
             }

@@ -4,12 +4,12 @@
 
 use super::faults::state_ails;
 use super::{Check, Life, World};
-use crate::ensure;
+use crate::{ensure, every_feature};
 use std::cell::Cell;
 use std::sync::Arc;
 use varve_cluster::{Memory, Records};
 use varve_io::ErrorKind;
-use varve_node::{DriveSpec, Node, Progress, Salvage, Setup};
+use varve_node::{DEFAULT_TENANT, DriveSpec, Node, Progress, Salvage, Setup};
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Stage {
@@ -43,6 +43,8 @@ impl World {
             membership: None,
             drives: given.map(|path| DriveSpec { path, wipe: true, ..DriveSpec::default() }).collect(),
             fallback_drive: "/fallback".into(),
+            secret: self.machine.secret_file(),
+            audit: Default::default(),
             cores: self.config.cores,
             cache_bytes: self.config.cache_bytes,
             layer_bytes: 1 << 20,
@@ -56,6 +58,10 @@ impl World {
         };
         if new {
             self.create_pool(&node).await?;
+            if self.config.tenancy {
+                let set = node.set_tenant(DEFAULT_TENANT, every_feature(&self.dice)).await;
+                set.map_err(|error| format!("the tenant cannot be given its features: {error}"))?;
+            }
             self.stage.set(Stage::Serving);
         }
         self.say("ready");

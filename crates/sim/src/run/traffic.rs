@@ -30,6 +30,11 @@ impl Life<'_> {
         self.model.borrow_mut().tick()
     }
 
+    fn next_stamp(&self) -> Stamp {
+        let stamp = Stamp(self.next_number());
+        if self.config.tenancy { crate::tenancy::vary(stamp, &self.dice) } else { stamp }
+    }
+
     /// `None` if it fails, and may.
     pub(super) async fn attach(&self, name: &str, grains: usize) -> Check<Option<Session>> {
         let client = self.dice.one_of(&self.clients);
@@ -222,7 +227,7 @@ impl Life<'_> {
                 let (grains, writable) =
                     (self.draw_range(session, focus, most_blocks), !session.name.contains('@'));
                 match dice.below(100) {
-                    ..60 if writable => _ = self.write(session, grains, Stamp(self.next_number())).await?,
+                    ..60 if writable => _ = self.write(session, grains, self.next_stamp()).await?,
                     60..68 if writable => {
                         self.write(session, self.draw_range(session, focus, 40), Stamp::ZERO).await?;
                     }

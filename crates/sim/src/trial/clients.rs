@@ -164,7 +164,7 @@ impl Trial {
             let stirred = timeout(dice.millis(0..=4000), self.stir.notified()).await.is_ok();
             for _ in 0..if stirred { dice.within(1..=4) } else { 1 } {
                 let answered = match dice.below(100) {
-                    ..50 => self.write(session, self.draw_range(), Stamp(self.next_number())).await?,
+                    ..50 => self.write(session, self.draw_range(), self.next_stamp()).await?,
                     50..55 => self.write(session, self.draw_range(), Stamp::ZERO).await?,
                     _ => self.read(session, self.draw_range()).await?,
                 };
@@ -176,9 +176,14 @@ impl Trial {
         Ok(())
     }
 
+    fn next_stamp(&self) -> Stamp {
+        let stamp = Stamp(self.next_number());
+        if self.config.tenancy { crate::tenancy::vary(stamp, &self.dice) } else { stamp }
+    }
+
     /// As a real client does, it first writes again where its writes were left in doubt.
     async fn work(&self, session: &Session, again: Vec<Range<usize>>) -> Check {
-        let rewrite = |grains| self.write(session, grains, Stamp(self.next_number()));
+        let rewrite = |grains| self.write(session, grains, self.next_stamp());
         if try_join_all(again.into_iter().map(rewrite)).await?.contains(&false) {
             return Ok(());
         }

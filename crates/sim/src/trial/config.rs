@@ -20,6 +20,8 @@ pub struct Config {
     pub clients: usize,
     pub episodes: usize,
     pub faults: Vec<Fault>,
+    /// The volumes' tenant starts with every feature on.
+    pub tenancy: bool,
 }
 
 impl Config {
@@ -30,6 +32,7 @@ impl Config {
             page_rows: dice.one_of(&[8, 24, 100]),
             section_leaves: dice.within(2..=6),
             merge_stacks: dice.one_of(&[16, 64, 400]),
+            cold_seconds: 40,
         };
         let (copies, always) = (dice.one_of(&[2, 3, 3]), dice.one_of(&Fault::ALL));
         Self {
@@ -41,6 +44,7 @@ impl Config {
             volumes: dice.within(1..=3),
             blocks: dice.one_of(&[24, 40, 96]),
             clients: dice.within(3..=5),
+            tenancy: false,
             episodes: dice.within(2..=4),
             faults: Fault::ALL.into_iter().filter(|fault| *fault == always || dice.percent(55)).collect(),
         }

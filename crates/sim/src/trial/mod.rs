@@ -49,7 +49,15 @@ struct Trial {
 }
 
 pub fn simulate_cluster(seed: u64, verbosity: Verbosity) -> Outcome {
-    let config = Config::from_seed(seed);
+    simulate(seed, Config::from_seed(seed), verbosity)
+}
+
+/// With compression, deduplication and encryption.
+pub fn simulate_tenant_cluster(seed: u64, verbosity: Verbosity) -> Outcome {
+    simulate(seed, Config { tenancy: true, ..Config::from_seed(seed) }, verbosity)
+}
+
+fn simulate(seed: u64, config: Config, verbosity: Verbosity) -> Outcome {
     Cluster::run(seed, config.shape, verbosity, async |cluster| {
         let trial = Trial {
             config,

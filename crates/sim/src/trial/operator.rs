@@ -4,6 +4,7 @@ use super::Trial;
 use super::clients::Promise;
 use crate::model::Tick;
 use crate::model::grain::{self, GRAINS_PER_BLOCK, Stamp, length_of, offset_of};
+use crate::tenancy::{Retuning, every_feature};
 use crate::{Check, Ending, Host, ensure};
 use std::ops::Range;
 use std::rc::Rc;
@@ -26,6 +27,7 @@ pub enum Command {
     Drain { node: NodeId },
     CancelDrain { node: NodeId },
     DrainDrive { drive: u32 },
+    Retune(Retuning),
 }
 
 #[derive(Clone)]
@@ -53,6 +55,7 @@ impl Command {
             Self::Drain { node } => to.drain_node(&id(node)).await,
             Self::CancelDrain { node } => to.cancel_node_drain(&id(node)).await,
             Self::DrainDrive { drive } => to.drain_drive(drive).await,
+            Self::Retune(retuning) => retuning.send(&to).await,
         }
     }
 }
@@ -91,6 +94,11 @@ impl Trial {
             let spec = PoolSpec::new(name, config.protection(), Some(FailureDomain::Host));
             self.any_member().call(async move |node| node.create_pool(spec).await).await.map_err(refused)?;
         }
+        if config.tenancy {
+            self.command(Command::Retune(Retuning::Change(every_feature(&self.dice))))
+                .await
+                .map_err(refused)?;
+        }
         for volume in usize::from(config.began_alone)..config.volumes {
             self.create_volume(&self.any_member(), volume).await?;
         }
@@ -115,6 +123,7 @@ impl Trial {
                 self.snapshots.borrow_mut()[at].during.end = self.history.borrow_mut().tick();
                 self.count("snapshots");
             }
+            Command::Retune(_) => self.count("changes to the tenant"),
             Command::MoveToNode { .. } => self.count("moves to a node"),
             Command::MoveToPool { .. } => self.count("moves to a pool"),
             Command::Maintenance { on: true, .. } => self.count("nodes put in maintenance"),
@@ -137,7 +146,8 @@ impl Trial {
 
     pub(super) fn any_command(self: &Rc<Self>) {
         let (volume, node) = (self.dice.below(self.config.volumes), self.any_member().id);
-        let command = match self.dice.below(10) {
+        let command = match self.dice.below(if self.config.tenancy { 15 } else { 10 }) {
+            10.. => Command::Retune(Retuning::draw(&self.dice)),
             ..4 => self.draw_snapshot(),
             4..7 => Command::MoveToNode { volume, node },
             7 => Command::MoveToPool { volume, pool: self.dice.one_of(&self.config.pools()) },

@@ -231,7 +231,7 @@ impl Script {
 #[test]
 fn buckets_agree_with_a_model_through_power_cuts_and_leak_nothing() {
     holds(|seed| {
-        let (site, world) = (Site::new(seed, 5, 2), World::from([("first".to_owned(), Model::default())]));
+        let (site, world) = (Site::varied(seed), World::from([("first".to_owned(), Model::default())]));
         let script = Script { dice: Dice::new(seed, 77), worlds: [world.clone(), world].into() };
         site.serve(async |served| {
             served.node.create_bucket("first", Some("own"), None).await.map(drop).map_err(text)

@@ -41,7 +41,13 @@ impl Fleet {
         copies: u32,
         script: impl AsyncFnOnce(&Self) -> Check,
     ) -> Check {
-        let tuning = Tuning { layer_entries: 64, page_rows: 16, section_leaves: 4, merge_stacks: 256 };
+        let tuning = Tuning {
+            layer_entries: 64,
+            page_rows: 16,
+            section_leaves: 4,
+            merge_stacks: 256,
+            cold_seconds: 100,
+        };
         let outcome =
             Cluster::run(seed, Shape { drives: 1, cores, tuning }, Verbosity::Quiet, async |cluster| {
                 let fleet = Self(cluster.clone());

@@ -64,6 +64,7 @@ impl Shared {
             )),
             lease,
             core: 0,
+            terms: Default::default(),
             resources: Rc::new(Resources::new(1 << 20, 1 << 20, Tuning::default())),
         })
         .await

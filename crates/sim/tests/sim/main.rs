@@ -17,5 +17,6 @@ mod seeds;
 mod shares;
 mod site;
 mod stripes;
+mod tenants;
 mod tiers;
 mod upkeep;

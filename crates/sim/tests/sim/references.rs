@@ -13,7 +13,7 @@ use varve_store::{Key, Moment, Store, Transaction};
 const BLOCKS: usize = 96;
 const MINUTE: Duration = Duration::from_secs(60);
 
-/// Each block's token, which no other write has. Zero is a hole.
+/// Each block's token. Zero is a hole.
 type Image = Vec<u32>;
 /// By `VOLUME` and `VOLUME@SNAPSHOT`.
 type World = BTreeMap<String, Image>;
@@ -59,7 +59,7 @@ async fn observe(served: &Served) -> Check<World> {
 }
 
 /// What all pools hold once everything has been merged.
-async fn merged_blocks(served: &Served) -> Check<usize> {
+pub async fn merged_blocks(served: &Served) -> Check<usize> {
     let (store, key, _) = locate(served, "v").await?;
     commit(&store, Transaction::default().zero(key.plus(1 << 30), 1 << 30)).await?;
     sleep(MINUTE).await;
@@ -69,6 +69,8 @@ async fn merged_blocks(served: &Served) -> Check<usize> {
 struct Script {
     dice: Dice,
     last_token: Cell<u32>,
+    /// Its tenant has every feature, and half of its writes bring tokens that have been written before.
+    repeats: bool,
     /// Before and after the change that is under way.
     worlds: RefCell<[World; 2]>,
 }
@@ -116,6 +118,11 @@ impl Script {
             }
             (22..60, _) => {
                 let last = self.last_token.replace(self.last_token.get() + blocks as u32);
+                let last = if self.repeats && dice.percent(50) {
+                    last.saturating_sub(dice.scaled(200) as u32)
+                } else {
+                    last
+                };
                 let tokens: Vec<_> = (last + 1..).take(blocks.min(24)).collect();
                 self.intend(name, at, &tokens);
                 return commit(&store, nothing.write(to, blocks_of(&tokens).into())).await;
@@ -153,56 +160,65 @@ impl Script {
 
 #[test]
 fn copies_agree_with_a_model_through_power_cuts_and_take_space_once() {
-    soaks(6, |seed| {
-        let coded = PoolSpec::new("own", Protection::code(2, 1), Some(FailureDomain::Drive));
-        let site = match seed % 3 {
-            0 => Site::new(seed, 1, 1),
-            1 => Site::with(seed, 3, 0, Some(coded)),
-            _ => with_cold_tier(seed),
-        };
-        let world = World::from([("v".to_owned(), vec![0; BLOCKS])]);
-        let script =
-            Script { dice: Dice::new(seed, 79), last_token: 0.into(), worlds: [world.clone(), world].into() };
-        for _ in 0..6 {
-            site.serve(async |served| {
-                script.settle(served).await?;
-                site.machine.crash_after(script.dice.within(10..=700) as u64);
-                for _ in 0..100 {
-                    script.step(served).await?;
-                    let [before, after] = &mut *script.worlds.borrow_mut();
-                    before.clone_from(after);
-                }
-                Ok(())
-            })?;
-        }
+    soaks(6, |seed| agrees_with_a_model(seed, false));
+}
+
+#[test]
+fn deduplicated_blocks_agree_with_a_model_through_power_cuts_and_leak_nothing() {
+    soaks(6, |seed| agrees_with_a_model(seed, true));
+}
+
+fn agrees_with_a_model(seed: u64, repeats: bool) -> Check {
+    let coded = PoolSpec::new("own", Protection::code(2, 1), Some(FailureDomain::Drive));
+    let site = match seed % 3 {
+        0 => Site::new(seed, 1, 1),
+        1 => Site::with(seed, 3, 0, Some(coded)),
+        _ => with_cold_tier(seed),
+    };
+    let site = if repeats { site.with_every_feature(seed) } else { site };
+    let world = World::from([("v".to_owned(), vec![0; BLOCKS])]);
+    let script = Script {
+        dice: Dice::new(seed, 79),
+        last_token: 0.into(),
+        repeats,
+        worlds: [world.clone(), world].into(),
+    };
+    for _ in 0..6 {
         site.serve(async |served| {
-            let (node, stored) = (&served.node, merged_blocks(served).await?);
-            let world = script.settle(served).await?;
-            let seen: BTreeSet<_> = world.values().flatten().filter(|token| **token != 0).collect();
-            // A clone keeps all of its origin, also what it has overwritten.
-            let has_clones = world.keys().any(|name| name.starts_with("new"));
-            ensure!(
-                stored == seen.len() || (has_clones && stored > seen.len()),
-                "{stored} blocks are stored for {}",
-                seen.len()
-            );
-            let scrubbed = locate(served, "v").await?.0.scrub(|_| {}).await.map_err(text)?;
-            ensure!((scrubbed.damaged, scrubbed.lost_blocks) == (0, 0), "{scrubbed:?}");
-            for name in world.keys().filter(|name| !name.contains('@')) {
-                node.delete_volume(name, true, true).await.map_err(text)?;
+            script.settle(served).await?;
+            site.machine.crash_after(script.dice.within(10..=700) as u64);
+            for _ in 0..100 {
+                script.step(served).await?;
+                let [before, after] = &mut *script.worlds.borrow_mut();
+                before.clone_from(after);
             }
-            node.create_volume("v", 1 << 30, None, None).await.map_err(text)?;
-            sleep(2 * MINUTE).await;
-            let report = node.report().await;
-            let holds_data = |pool: &varve_node::PoolReport| pool.stored_bytes > 0;
-            let left_bytes = report.raw_used_bytes + site.machine.object_bytes() as u64;
-            ensure!(
-                !report.pools.iter().any(holds_data) && left_bytes < 1 << 20,
-                "space has leaked: {report:?}"
-            );
             Ok(())
-        })
-    });
+        })?;
+    }
+    site.serve(async |served| {
+        let (node, stored) = (&served.node, merged_blocks(served).await?);
+        let world = script.settle(served).await?;
+        let seen: BTreeSet<_> = world.values().flatten().filter(|token| **token != 0).collect();
+        // A clone keeps all of its origin, also what it has overwritten.
+        let has_clones = world.keys().any(|name| name.starts_with("new"));
+        ensure!(
+            repeats || stored == seen.len() || (has_clones && stored > seen.len()),
+            "{stored} blocks are stored for {}",
+            seen.len()
+        );
+        let scrubbed = locate(served, "v").await?.0.scrub(|_| {}).await.map_err(text)?;
+        ensure!((scrubbed.damaged, scrubbed.lost_blocks) == (0, 0), "{scrubbed:?}");
+        for name in world.keys().filter(|name| !name.contains('@')) {
+            node.delete_volume(name, true, true).await.map_err(text)?;
+        }
+        node.create_volume("v", 1 << 30, None, None).await.map_err(text)?;
+        sleep(2 * MINUTE).await;
+        let report = node.report().await;
+        let holds_data = |pool: &varve_node::PoolReport| pool.stored_bytes > 0;
+        let left_bytes = report.raw_used_bytes + site.machine.object_bytes() as u64;
+        ensure!(!report.pools.iter().any(holds_data) && left_bytes < 1 << 20, "space has leaked: {report:?}");
+        Ok(())
+    })
 }
 
 #[test]

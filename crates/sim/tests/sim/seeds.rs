@@ -1,6 +1,6 @@
 //! A share of the soak, and the checks that the simulator itself works.
 
-use varve_sim::{Config, Coverage, Outcome, Verbosity, simulate, simulate_cluster};
+use varve_sim::{Config, Coverage, Outcome, Verbosity, simulate, simulate_cluster, simulate_tenant_cluster};
 
 fn machine(seed: u64) -> Outcome {
     simulate(Config::from_seed(seed), Verbosity::Quiet)
@@ -143,6 +143,26 @@ fn the_first_cluster_seeds_pass_and_reach_every_path() {
     ];
     let missed: Vec<_> = paths.into_iter().filter(|path| coverage.get(path) == 0).collect();
     assert_eq!(missed, [""; 0]);
+}
+
+#[test]
+fn the_first_seeds_with_every_feature_of_a_tenant_pass_and_reach_every_path() {
+    let coverage = run("tenant", 0..40, |seed| simulate(Config::tenant(seed), Verbosity::Quiet));
+    let paths = [
+        "bytes saved by compression",
+        "bytes saved by deduplication",
+        "changes to the tenant",
+        "cleaned bytes",
+        "crashes while data is brought into line",
+        "pools filled",
+        "pools with stripes",
+        "recoveries",
+        "runs that ended empty",
+    ];
+    let missed: Vec<_> = paths.into_iter().filter(|path| coverage.get(path) == 0).collect();
+    assert_eq!(missed, [""; 0]);
+    let coverage = run("tenant-cluster", 0..20, |seed| simulate_tenant_cluster(seed, Verbosity::Quiet));
+    assert!(coverage.get("changes to the tenant") > 20 && coverage.get("promises kept") > 0);
 }
 
 fn replays_exactly(simulate: fn(u64) -> Outcome) {

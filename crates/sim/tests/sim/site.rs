@@ -7,10 +7,12 @@ use std::time::Duration;
 use varve_cluster::{Memory, Records};
 use varve_io::sabotage::{self, Fault};
 use varve_node::{
-    DriveSpec, Error, FailureDomain, Node, PoolSpec, Progress, Protection, Report, Salvage, Setup,
+    DEFAULT_TENANT, DriveSpec, Error, FailureDomain, Node, PoolSpec, Progress, Protection, Report, Salvage,
+    Setup,
 };
 use varve_sim::{
-    Ailment, DiskId, Ending, Machine, Verbosity, Violation, catch_panics, clients, ensure, print_log,
+    Ailment, Dice, DiskId, Ending, Machine, Verbosity, Violation, catch_panics, clients, ensure,
+    every_feature, print_log,
 };
 use varve_store::Tuning;
 use varve_volume::Volume;
@@ -107,6 +109,22 @@ impl Site {
         site
     }
 
+    /// Has the tenant compress, deduplicate and encrypt.
+    pub fn with_every_feature(self, seed: u64) -> Self {
+        let change = every_feature(&Dice::new(seed, 90));
+        self.serve(async |served| {
+            served.node.set_tenant(DEFAULT_TENANT, change).await.map(drop).map_err(text)
+        })
+        .unwrap();
+        self
+    }
+
+    /// Five drives and two copies. Every other seed has every feature of a tenant.
+    pub fn varied(seed: u64) -> Self {
+        let site = Self::new(seed, 5, 2);
+        if seed % 2 == 1 { site.with_every_feature(seed) } else { site }
+    }
+
     pub async fn start(&self, drives: Vec<DriveSpec>) -> Result<Node, Error> {
         let setup = Setup {
             platform: Arc::new(self.machine.clone()),
@@ -114,11 +132,19 @@ impl Site {
             membership: None,
             drives,
             fallback_drive: "/fallback".into(),
+            secret: self.machine.secret_file(),
+            audit: Default::default(),
             cores: 1,
             cache_bytes: CACHE_BYTES,
             layer_bytes: 1 << 20,
             gateway_bytes: 0,
-            tuning: Tuning { layer_entries: 64, page_rows: 16, section_leaves: 4, merge_stacks: 256 },
+            tuning: Tuning {
+                layer_entries: 64,
+                page_rows: 16,
+                section_leaves: 4,
+                merge_stacks: 256,
+                cold_seconds: 100,
+            },
         };
         Node::start_with(setup, Progress::default()).await
     }

@@ -102,6 +102,7 @@ impl Bare {
             pool: Rc::new(Native::new(reach, pool, StoreId(1), varve_cluster::Flash::Auto)),
             lease: Lease::default(),
             core: 0,
+            terms: Default::default(),
             resources: Rc::new(resources),
         };
         let store = Store::open(opening).await.map_err(text)?;

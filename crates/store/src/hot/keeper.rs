@@ -1,11 +1,11 @@
 //! Writes the flash cache, evicts from it, and reads back what an earlier owner has left.
 //!
 //! Its segments have one copy and are in no manifest: the sweep finds them by their numbers. Each is a
-//! run of batches, and a batch is one cell that lists addresses, followed by their cells. The oldest
+//! run of batches, and a batch is one plain cell that names the key and lists addresses, then their cells. The oldest
 //! segment goes first, and its blocks that have been hit get a second chance.
 
 use super::{Entry, Hot, Shelf};
-use crate::cell::{self, BATCH_CELLS, CELL_BYTES, Verdict};
+use crate::cell::{self, BATCH_CELLS, CELL_BYTES, Coder, Wanted};
 use crate::key::{Address, BLOCK_BYTES};
 use crate::owner::Owner;
 use bytes::Bytes;
@@ -14,7 +14,7 @@ use std::rc::Rc;
 use std::time::Duration;
 use tokio::time::{sleep, timeout};
 use varve_io::{Buffer, mix};
-use varve_pool::{Layout, PoolError, Reserve, Tier};
+use varve_pool::{KeyName, Layout, PoolError, Reserve, Tier};
 
 const FIRST_NUMBER: u64 = 1 << 47;
 const TICK: Duration = Duration::from_secs(1);
@@ -63,6 +63,7 @@ pub async fn keep(owner: Rc<Owner>, generation: u64) {
         }
         keeper.count_in(hot.enabled.get());
         keeper.take_over().await;
+        keeper.follow_key().await;
         while keeper.room() == Room::Over && keeper.evict().await {}
         hot.roomy.set(keeper.room() == Room::Roomy);
         if keeper.write_pending().await.is_err() {
@@ -138,12 +139,19 @@ impl Keeper<'_> {
         let mut found = self.hot.found.take();
         found.sort_by_key(|layout| (layout.epoch, layout.number));
         for layout in found {
-            if self.hot.shelves.borrow().values().any(|shelf| *shelf.layout == layout) {
+            if self
+                .hot
+                .shelves
+                .borrow()
+                .values()
+                .any(|shelf| Layout { key: None, ..Layout::clone(&shelf.layout) } == layout)
+            {
                 continue;
             }
-            let (shelf, mut slot) = (self.shelve(layout.clone()), 0);
+            let key = self.read_list(&layout, 0).await.and_then(|(key, _)| key);
+            let (shelf, mut slot) = (self.shelve(Layout { key, ..layout.clone() }), 0);
             while self.room() != Room::Over
-                && let Some(addresses) = self.read_list(&layout, slot).await
+                && let Some((_, addresses)) = self.read_list(&layout, slot).await
             {
                 self.enter(shelf, slot, &addresses);
                 slot = cell::slot_from(cell::length_to(slot + 1 + addresses.len() as u32));
@@ -154,18 +162,23 @@ impl Keeper<'_> {
         }
     }
 
-    async fn read_list(&self, layout: &Layout, slot: u32) -> Option<Vec<Address>> {
+    async fn read_list(&self, layout: &Layout, slot: u32) -> Option<(Option<KeyName>, Vec<Address>)> {
         let cell =
             self.owner.pool().read(layout, layout.places[0], cell::offset_of(slot), CELL_BYTES).await.ok()?;
-        (cell::check(&cell, self.salt(layout), Address::new(layout.number, slot)) == Verdict::Good).then(
-            || {
-                let words = cell[cell::HEADER_BYTES..].as_chunks().0.iter();
-                words
-                    .map(|word| Address(u64::from_le_bytes(*word)))
-                    .take_while(|address| !address.is_hole())
-                    .collect()
-            },
-        )
+        let list = Coder::plain(self.salt(layout)).open(&cell, 0, Wanted::at(layout.number, slot)).ok()?;
+        let mut words = list[cell::HEADER_BYTES..].as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
+        let key = Some(KeyName { id: words.next()?, salt: words.next()? }).filter(|key| key.id != 0);
+        Some((key, words.map(Address).take_while(|address| !address.is_hole()).collect()))
+    }
+
+    /// Once a tenant is encrypted, no plain copy of its blocks may stay.
+    async fn follow_key(&mut self) {
+        let is_plain = |(number, shelf): (&u32, &Shelf)| shelf.layout.key.is_none().then_some(*number);
+        let plain: Vec<_> = self.hot.shelves.borrow().iter().filter_map(is_plain).collect();
+        for number in plain.into_iter().filter(|_| self.owner.terms.get().key.is_some()) {
+            self.remove(number).await;
+        }
+        self.open.take_if(|open| !self.owner.has_key(&self.hot.shelves.borrow()[open].layout));
     }
 
     async fn remove(&mut self, number: u32) {
@@ -225,10 +238,7 @@ impl Keeper<'_> {
         };
         // The number is spent even if the segment is not made.
         self.last_shelf += 1;
-        let layout = owner
-            .pool()
-            .create(owner.epoch, FIRST_NUMBER + u64::from(self.last_shelf), Tier::Cache, 0)
-            .await?;
+        let layout = owner.create(FIRST_NUMBER + u64::from(self.last_shelf), Tier::Cache, 0).await?;
         self.open = Some(self.shelve(layout));
         let Some(victim) = victim else { return Ok(()) };
 
@@ -262,11 +272,14 @@ impl Keeper<'_> {
         let mut buffer =
             Buffer::with_capacity((cell::length_to(slot + 1 + batch.len() as u32) - start_bytes) as usize);
         buffer.pad_to((cell::offset_of(slot) - start_bytes) as usize);
-        let list: Vec<_> = addresses.iter().flat_map(|address| address.0.to_le_bytes()).collect();
-        cell::push(&mut buffer, self.salt(&layout), Address::new(layout.number, slot), &list);
-        batch
-            .iter()
-            .for_each(|(address, block)| cell::push(&mut buffer, self.owner.media.salt, *address, block));
+        let (key, media) = (layout.key.unwrap_or_default(), &self.owner.media);
+        let words = [key.id, key.salt].into_iter().chain(addresses.iter().map(|address| address.0));
+        let list: Vec<_> = words.flat_map(u64::to_le_bytes).collect();
+        Coder::plain(self.salt(&layout)).push(&mut buffer, Wanted::at(layout.number, slot), &list);
+        let coder = media.coder(&layout, media.salt).map_err(|_| PoolError::Down)?;
+        for ((address, block), slot) in batch.iter().zip(slot + 1..) {
+            coder.push(&mut buffer, Wanted { slot, address: *address }, block);
+        }
         buffer.pad_to_sector();
         self.owner.pool().append(&layout, start_bytes, buffer.freeze()).await?;
         self.enter(open, slot, &addresses);

@@ -11,9 +11,9 @@ mod keeper;
 pub use keeper::{is_cache_segment, keep};
 
 use crate::cache::Item;
-use crate::cell::{self, BATCH_CELLS, CELL_BYTES, Verdict};
+use crate::cell::{self, BATCH_CELLS, CELL_BYTES, Wanted};
 use crate::key::Address;
-use crate::media::{Media, Wanted};
+use crate::media::Media;
 use crate::resources::Resources;
 use bytes::Bytes;
 use futures_util::future::join_all;
@@ -100,6 +100,16 @@ impl Hot {
         }
     }
 
+    /// A compressed group is cached in memory under the address of its first cell, apart from that cell.
+    pub fn unpacked(&self, first: Address) -> Option<Bytes> {
+        let Item::Block(text) = self.resources.blocks.get((!self.opening, first))? else { return None };
+        Some(text)
+    }
+
+    pub fn keep_unpacked(&self, first: Address, text: Bytes) {
+        self.resources.blocks.put((!self.opening, first), Item::Block(text));
+    }
+
     fn count(&self, change: impl FnOnce(&mut HotUse)) {
         let mut reads = self.reads.get();
         change(&mut reads);
@@ -149,7 +159,9 @@ impl Hot {
         let layout = self.shelves.borrow().get(&entry.shelf)?.layout.clone();
         let cell =
             media.pool.read(&layout, layout.places[0], cell::offset_of(entry.slot.into()), CELL_BYTES).await;
-        let cell = cell.ok().filter(|cell| cell::check(cell, media.salt, address) == Verdict::Good);
+        let (coder, wanted) =
+            (media.coder(&layout, media.salt).ok()?, Wanted { slot: entry.slot.into(), address });
+        let cell = cell.ok().and_then(|cell| coder.open(&cell, 0, wanted).ok());
         if cell.is_none() {
             self.forget(address, entry.shelf);
         }

@@ -1,6 +1,7 @@
 //! The writes of one generation that are not yet in a run.
 
 use super::Entry;
+use crate::groups::Group;
 use crate::key::{Address, Key};
 use crate::resources::LAYER_ENTRY_BYTES;
 use crate::rows::Row;
@@ -17,15 +18,27 @@ pub struct Layer {
     rows: RefCell<BTreeMap<Bytes, Option<Bytes>>>,
     /// The memory that its rows take, in entries. Those that were overwritten still count.
     row_entries: Cell<usize>,
+    /// The compressed groups that its frames have brought, by segment and first place.
+    pub groups: RefCell<BTreeMap<(u64, u32), Group>>,
 }
 
 impl Layer {
     pub fn new(generation: u64) -> Self {
-        Self { generation, entries: RefCell::default(), rows: RefCell::default(), row_entries: Cell::new(0) }
+        let (entries, rows, row_entries, groups) = Default::default();
+        Self { generation, entries, rows, row_entries, groups }
     }
 
     pub fn len(&self) -> usize {
-        self.entries.borrow().len() + self.row_entries.get()
+        self.entries.borrow().len() + self.row_entries.get() + self.groups.borrow().len()
+    }
+
+    pub fn group(&self, segment: u64, place: u32) -> Option<Group> {
+        let groups = self.groups.borrow();
+        groups
+            .range((segment, 0)..=(segment, place))
+            .next_back()
+            .map(|(_, group)| *group)
+            .filter(|group| place < group.end())
     }
 
     pub fn put_row(&self, key: Bytes, value: Option<Bytes>) {

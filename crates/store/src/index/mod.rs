@@ -17,6 +17,7 @@ pub use layer::Layer;
 pub use merge::{Merge, Output, Source};
 pub use page::Page;
 pub use run::{Run, Section};
+pub use search::Piece;
 pub use sift::{Sieve, Version};
 
 use crate::key::{Address, DatasetId, Key};

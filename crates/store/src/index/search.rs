@@ -15,6 +15,7 @@ pub struct Piece {
     pub offset: u64,
     pub blocks: u64,
     pub address: Address,
+    pub generation: u64,
 }
 
 type Gaps = SmallVec<[Range<u64>; 2]>;
@@ -50,6 +51,7 @@ impl Search {
             offset: entry.key.since(self.base),
             blocks: entry.blocks,
             address: entry.address,
+            generation: entry.generation,
         });
         self.rest.start = entry.end();
         !self.rest.is_empty()
@@ -95,6 +97,7 @@ impl Reader<'_> {
             offset: gap.start,
             blocks: gap.end - gap.start,
             address: Address::HOLE,
+            generation: 0,
         };
         search.found.extend(search.gaps.into_iter().map(hole));
         search.found.sort_unstable_by_key(|piece| piece.offset);

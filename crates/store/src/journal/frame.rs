@@ -2,16 +2,17 @@
 //!
 //! A frame starts and ends on a sector boundary, so no append touches an earlier one's sectors. Its
 //! tag and checksums depend on a secret salt, its segment and its offset, so neither recycled space
-//! nor a user's data can pass for a frame.
+//! nor a user's data can pass for a frame. In an encrypted segment the effects are encrypted too, and
+//! followed by the cipher's tag.
 
 use super::Position;
-use crate::cell::{self, CELL_BYTES};
-use crate::key::{Address, BLOCK_BYTES};
-use crate::transaction::{Effect, Transaction};
+use crate::cell::{self, CELL_BYTES, Coder, Wanted};
+use crate::transaction::Effect;
 use bytes::Bytes;
 use prost::Message;
 use varve_io::sabotage::{Fault, broken};
 use varve_io::{Buffer, Result, SECTOR_BYTES, crc32c_salted, error, fail, mix};
+use varve_vault::{Nonce, TAG_BYTES};
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
@@ -52,34 +53,57 @@ impl Outline {
     }
 }
 
-#[derive(Clone, Copy)]
-pub struct Salts {
-    pub segment: u64,
-    pub cells: u64,
+/// Makes and checks the frames of one segment.
+pub struct Framer {
+    pub salt: u64,
+    pub cells: Coder,
 }
 
-fn frame_salt(salts: Salts, offset_bytes: u64) -> u64 {
-    if broken(Fault::UnsaltedFrames) { 0 } else { mix(salts.segment, offset_bytes) }
+impl Framer {
+    fn salt_at(&self, offset_bytes: u64) -> u64 {
+        if broken(Fault::UnsaltedFrames) { 0 } else { mix(self.salt, offset_bytes) }
+    }
+
+    /// No cell has such a slot.
+    fn nonce(&self, offset_bytes: u64) -> Nonce {
+        Nonce(self.cells.segment, 1 << 31 | (offset_bytes / SECTOR_BYTES as u64) as u32)
+    }
+
+    /// What follows the effects.
+    pub fn tag_bytes(&self) -> usize {
+        self.cells.cipher.as_ref().map_or(0, |_| TAG_BYTES)
+    }
+}
+
+/// What a frame holds. `effects_bytes` and `cells` measure the two lists.
+pub struct Contents<E, B> {
+    pub effects: E,
+    pub effects_bytes: usize,
+    pub blocks: B,
+    pub cells: usize,
 }
 
 /// Makes the frame that goes `at` a position.
 pub fn encode<'a>(
-    salts: Salts,
+    framer: &Framer,
     at: Position,
     previous: Position,
     durable_bytes: u64,
-    transactions: impl Iterator<Item = &'a Transaction> + Clone,
+    contents: Contents<impl Iterator<Item = &'a Effect>, impl Iterator<Item = &'a [u8]>>,
 ) -> (Bytes, Outline) {
-    let effects_bytes = transactions.clone().map(|transaction| transaction.effects_bytes).sum();
-    let cells = transactions.clone().map(|transaction| transaction.blocks).sum();
+    let (effects_bytes, cells) = (contents.effects_bytes + framer.tag_bytes(), contents.cells);
     let outline = Outline::new(at.offset_bytes, effects_bytes, cells);
     let mut buffer = Buffer::with_capacity((outline.end_bytes - at.offset_bytes) as usize);
     buffer.pad_to(HEADER_BYTES + effects_bytes);
-    let mut room = &mut buffer[HEADER_BYTES..];
-    for effect in transactions.clone().flat_map(|transaction| &transaction.effects) {
+    let (text, tag) = buffer[HEADER_BYTES..].split_at_mut(contents.effects_bytes);
+    let mut room = &mut *text;
+    for effect in contents.effects {
         effect.encode_length_delimited(&mut room).expect("the effects were measured");
     }
-    let salt = frame_salt(salts, at.offset_bytes);
+    if let Some(cipher) = &framer.cells.cipher {
+        tag.copy_from_slice(&cipher.encrypt(framer.nonce(at.offset_bytes), at.sequence, text));
+    }
+    let salt = framer.salt_at(at.offset_bytes);
     let mut header = Header {
         sum: 0.into(),
         format: FORMAT.into(),
@@ -97,10 +121,8 @@ pub fn encode<'a>(
 
     if cells > 0 {
         buffer.pad_to((cell::offset_of(outline.first_slot) - at.offset_bytes) as usize);
-        let blocks =
-            transactions.flat_map(|transaction| &transaction.data).flat_map(|data| data.chunks(BLOCK_BYTES));
-        for (block, slot) in blocks.zip(outline.first_slot..) {
-            cell::push(&mut buffer, salts.cells, Address::new(at.segment, slot), block);
+        for (block, slot) in contents.blocks.zip(outline.first_slot..) {
+            framer.cells.push(&mut buffer, Wanted::at(at.segment, slot), block);
         }
     }
     buffer.pad_to_sector();
@@ -109,9 +131,9 @@ pub fn encode<'a>(
 
 impl Header {
     /// The header at the start of `bytes`, if it was written for this offset of this segment.
-    pub fn parse(salts: Salts, offset_bytes: u64, bytes: &[u8]) -> Option<Self> {
+    pub fn parse(framer: &Framer, offset_bytes: u64, bytes: &[u8]) -> Option<Self> {
         let (header, _) = Self::read_from_prefix(bytes).ok()?;
-        let salt = frame_salt(salts, offset_bytes);
+        let salt = framer.salt_at(offset_bytes);
         (header.tag.get() == salt && header.sum.get() == crc32c_salted(salt, &header.as_bytes()[4..]))
             .then_some(header)
     }
@@ -130,7 +152,7 @@ impl Header {
     }
 
     /// Decodes effects that [`Self::matches`]. One that is not understood is never skipped.
-    pub fn effects(&self, mut bytes: &[u8]) -> Result<Vec<Effect>> {
+    pub fn effects(&self, framer: &Framer, offset_bytes: u64, stored: &[u8]) -> Result<Vec<Effect>> {
         if self.format.get() != FORMAT {
             fail!(
                 Invalid,
@@ -138,7 +160,17 @@ impl Header {
                 self.format
             );
         }
-        let mut effects = Vec::new();
+        let mut text = stored.to_vec();
+        if let Some(cipher) = &framer.cells.cipher {
+            let (nonce, sequence) = (framer.nonce(offset_bytes), self.sequence.get());
+            if !text
+                .split_last_chunk_mut()
+                .is_some_and(|(text, tag)| cipher.decrypt(nonce, sequence, *tag, text))
+            {
+                fail!(Damaged, "its journal has a record that its key does not open");
+            }
+        }
+        let (mut bytes, mut effects) = (&text[..text.len() - framer.tag_bytes()], Vec::new());
         while !bytes.is_empty() {
             let effect =
                 Effect::decode_length_delimited(&mut bytes).ok().filter(|effect| effect.kind.is_some());
@@ -153,19 +185,27 @@ impl Header {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::key::{DatasetId, Key};
+    use crate::key::{BLOCK_BYTES, DatasetId, Key};
+    use crate::transaction::Transaction;
 
-    const OURS: Salts = Salts { segment: 11, cells: 12 };
+    const OURS: &Framer = &Framer { salt: 11, cells: Coder { salt: 12, segment: 1, cipher: None } };
 
-    fn frame(salts: Salts, offset_bytes: u64) -> (Bytes, Outline) {
+    fn frame(framer: &Framer, offset_bytes: u64) -> (Bytes, Outline) {
         let write = Transaction::default().write(Key::new(DatasetId(1), 0, 9), vec![7; BLOCK_BYTES].into());
         let at = Position { segment: 1, offset_bytes, sequence: 1 };
-        encode(salts, at, Position::default(), 0, [&write].into_iter())
+        let (effects, blocks) = (write.effects.iter(), write.data.iter().map(|block| &block[..]));
+        encode(
+            framer,
+            at,
+            Position::default(),
+            0,
+            Contents { effects, effects_bytes: write.effects_bytes, blocks, cells: 1 },
+        )
     }
 
     /// Whether a frame from another segment, or one that a user made up, is taken for ours.
     fn impostor_passes() -> bool {
-        let elsewhere = [frame(Salts { segment: 99, ..OURS }, 8192).0, frame(OURS, 0).0];
+        let elsewhere = [frame(&Framer { salt: 99, cells: OURS.cells.clone() }, 8192).0, frame(OURS, 0).0];
         elsewhere.iter().any(|frame| Header::parse(OURS, 8192, frame).is_some())
     }
 
@@ -175,8 +215,19 @@ mod tests {
         let header = Header::parse(OURS, 8192, &bytes).unwrap();
         let effects = &bytes[HEADER_BYTES..][..header.effects_bytes.get() as usize];
         assert!(header.matches(effects));
-        assert_eq!(header.effects(effects).unwrap().len(), 1);
+        assert_eq!(header.effects(OURS, 8192, effects).unwrap().len(), 1);
         assert!(!impostor_passes());
+    }
+
+    #[test]
+    fn encrypted_effects_open_only_where_they_were_written() {
+        let framer =
+            &Framer { salt: 11, cells: Coder { cipher: cell::tests::cipher(), ..OURS.cells.clone() } };
+        let (bytes, _) = frame(framer, 8192);
+        let header = Header::parse(framer, 8192, &bytes).unwrap();
+        let effects = &bytes[HEADER_BYTES..][..header.effects_bytes.get() as usize];
+        assert_eq!(header.effects(framer, 8192, effects).unwrap().len(), 1);
+        assert!(header.effects(framer, 0, effects).is_err() && header.effects(OURS, 8192, effects).is_err());
     }
 
     #[test]

@@ -9,10 +9,13 @@
 
 mod frame;
 mod muster;
+mod prints;
+mod reduce;
 mod replay;
 mod spares;
 mod writer;
 
+pub use prints::ENTRY_BYTES as PRINT_BYTES;
 pub use replay::replay;
 pub use spares::keep_spares;
 pub use writer::write;
@@ -100,10 +103,15 @@ impl Owner {
 
     /// Whether a segment of the log tier should take more.
     pub fn can_append(&self, layout: &Layout, length_bytes: u64, bad: &[Place]) -> bool {
-        self.pool().assess(layout, length_bytes, bad).appendable && self.pool().suits(layout, Tier::Log)
+        self.pool().assess(layout, length_bytes, bad).appendable
+            && self.pool().suits(layout, Tier::Log)
+            && self.has_key(layout)
     }
 
-    fn frame_salts(&self, layout: &Layout) -> frame::Salts {
-        frame::Salts { segment: self.media.segment_salt(layout), cells: self.media.salt }
+    fn framer(&self, layout: &Layout) -> Result<frame::Framer> {
+        Ok(frame::Framer {
+            salt: self.media.segment_salt(layout),
+            cells: self.media.coder(layout, self.media.salt)?,
+        })
     }
 }

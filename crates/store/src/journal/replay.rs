@@ -3,9 +3,9 @@
 //! Invariant: the journal ends only where no copy has a whole frame, at least one copy was read
 //! there, and no later frame says that more was durable. Anything else is damage, and is reported.
 
-use super::frame::{HEADER_BYTES, Header, Salts};
+use super::frame::{Framer, HEADER_BYTES, Header};
 use super::{Position, Use};
-use crate::cell::{self, CELL_BYTES, Verdict};
+use crate::cell::{self, CELL_BYTES, Wanted};
 use crate::key::Address;
 use crate::owner::Owner;
 use bytes::Bytes;
@@ -26,7 +26,7 @@ struct Source {
 struct Segment<'a> {
     owner: &'a Owner,
     layout: &'a Layout,
-    salts: Salts,
+    framer: Framer,
     sources: Vec<Source>,
 }
 
@@ -48,7 +48,7 @@ pub async fn replay(owner: &Owner, fenced: &[DriveId], granted: &[u64]) -> Resul
     // The newest segment that was begun leads back, through sealed lengths, to the cut.
     let mut previous = BTreeMap::new();
     for &number in journal().filter(|number| **number != cut.segment) {
-        previous.extend(open(number).previous().await?.map(|found| (number, found)));
+        previous.extend(open(number)?.previous().await?.map(|found| (number, found)));
     }
     let mut chain = vec![(previous.keys().next_back().copied().unwrap_or(cut.segment), None)];
     while let Some(&(number, _)) = chain.last().filter(|(number, _)| *number != cut.segment) {
@@ -61,7 +61,7 @@ pub async fn replay(owner: &Owner, fenced: &[DriveId], granted: &[u64]) -> Resul
     for (number, sealed_bytes) in chain.into_iter().rev() {
         let start_bytes = if number == cut.segment { cut.offset_bytes } else { 0 };
         match used.get_mut(&number) {
-            Some(used) => used.length_bytes = open(number).replay(start_bytes, sealed_bytes).await?,
+            Some(used) => used.length_bytes = open(number)?.replay(start_bytes, sealed_bytes).await?,
             None if sealed_bytes.is_none_or(|sealed| sealed == start_bytes) => {}
             None => return Err(damaged(number, start_bytes)),
         }
@@ -85,14 +85,14 @@ fn damaged(segment: u64, offset_bytes: u64) -> varve_io::Error {
 }
 
 impl<'a> Segment<'a> {
-    fn new(owner: &'a Owner, layout: &'a Layout, fenced: &[DriveId]) -> Self {
+    fn new(owner: &'a Owner, layout: &'a Layout, fenced: &[DriveId]) -> Result<Self> {
         let places = layout.places.iter().filter(|place| fenced.contains(&place.drive()));
         let mut sources: Vec<_> =
             places.map(|place| Source { place: *place, window: (0, Bytes::new()) }).collect();
         if broken(Fault::FirstTail) {
             sources.truncate(1);
         }
-        Self { owner, layout, salts: owner.frame_salts(layout), sources }
+        Ok(Self { owner, layout, framer: owner.framer(layout)?, sources })
     }
 
     fn unreadable(&self) -> varve_io::Error {
@@ -126,7 +126,7 @@ impl<'a> Segment<'a> {
         let mut read = false;
         for source in 0..self.sources.len() {
             let Some(bytes) = self.fetch(source, 0, HEADER_BYTES).await else { continue };
-            if let Some(header) = Header::parse(self.salts, 0, &bytes) {
+            if let Some(header) = Header::parse(&self.framer, 0, &bytes) {
                 return Ok(Some((header.previous_segment.get(), header.previous_bytes.get().into())));
             }
             read = true;
@@ -149,7 +149,7 @@ impl<'a> Segment<'a> {
                     None => errors += 1,
                     Some(bytes) if bytes.is_empty() => break,
                     Some(bytes) => {
-                        let later = Header::parse(self.salts, at, &bytes);
+                        let later = Header::parse(&self.framer, at, &bytes);
                         if later.is_some_and(|later| u64::from(later.durable_bytes.get()) > offset_bytes) {
                             return Ok(true);
                         }
@@ -166,7 +166,7 @@ impl<'a> Segment<'a> {
         let bytes = self.fetch(source, at.offset_bytes, HEADER_BYTES).await?;
         let expected =
             |header: &Header| header.sequence.get() == at.sequence || broken(Fault::IgnoreSealedLength);
-        let own = Header::parse(self.salts, at.offset_bytes, &bytes).filter(expected);
+        let own = Header::parse(&self.framer, at.offset_bytes, &bytes).filter(expected);
         let Some(header) = own.or(finding.head.as_ref().map(|head| head.0)) else { return Some(false) };
         let effects = self
             .fetch(source, at.offset_bytes + HEADER_BYTES as u64, header.effects_bytes.get() as usize)
@@ -179,13 +179,14 @@ impl<'a> Segment<'a> {
         finding.good_cells.resize(header.cells.get() as usize, None);
         let cells = self.fetch(source, cell::offset_of(first_slot), header.cells_bytes()).await?;
         for (n, good) in finding.good_cells.iter_mut().enumerate() {
-            let (cell, address) =
-                (cells.get(n * CELL_BYTES..), Address::new(at.segment, first_slot + n as u32));
-            let here = cell::check(cell.unwrap_or_default(), self.salts.cells, address) == Verdict::Good;
-            if here {
-                *good = Some(cells.slice(n * CELL_BYTES..(n + 1) * CELL_BYTES));
+            match self.framer.cells.open(
+                &cells,
+                n * CELL_BYTES,
+                Wanted::at(at.segment, first_slot + n as u32),
+            ) {
+                Ok(cell) => *good = Some(cell),
+                Err(_) => whole = false,
             }
-            whole &= here;
         }
         Some(whole)
     }
@@ -220,7 +221,8 @@ impl<'a> Segment<'a> {
             if sealed_bytes.is_some_and(|sealed| outline.end_bytes > sealed) {
                 fail!(Damaged, "journal segment {segment} is sealed in the middle of a frame");
             }
-            owner.apply(&header.effects(&effects)?, &mut Address::new(segment, outline.first_slot));
+            let effects = header.effects(&self.framer, at.offset_bytes, &effects)?;
+            owner.apply(&effects, &mut Address::new(segment, outline.first_slot));
             at = Position { segment, offset_bytes: outline.end_bytes, sequence: at.sequence + 1 };
             owner.fresh.borrow_mut().position = at;
 

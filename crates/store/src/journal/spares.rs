@@ -27,7 +27,7 @@ pub async fn keep_spares(owner: Rc<Owner>) {
         }
         // The pen also keeps the sweep away from segments that are not on record yet.
         let mut pen = owner.recorder.take().await;
-        let create = |_| owner.pool().create(owner.epoch, owner.next_number(), Tier::Log, 0);
+        let create = |_| owner.create(owner.next_number(), Tier::Log, 0);
         let wanted = if owner.pool().writable() && owner.view().journal.len() < MOST_ON_RECORD {
             MOST_SPARES - spares
         } else {

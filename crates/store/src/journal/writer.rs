@@ -1,11 +1,17 @@
 //! Group commit. Whatever waits when a frame can leave goes in it.
 
-use super::frame::{self, Outline};
+use super::frame::{self, Contents, Framer, Outline};
 use super::muster::Muster;
+use super::prints::Prints;
+use super::reduce::{Reduced, Reducer};
 use super::{Position, Use, Waiting};
+use crate::compress::Recipe;
+use crate::groups::FIRST_BORN;
 use crate::key::{Address, BLOCK_BYTES};
 use crate::media::PATIENCE;
 use crate::owner::{Owner, add};
+use crate::transaction::Effect;
+use bytes::Bytes;
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Duration;
@@ -20,9 +26,14 @@ const FRAME_BYTES: u64 = 1 << 20;
 /// spend a flush on writes that can as well wait and share the next.
 const EAGER_BYTES: u64 = 256 << 10;
 const MOST_FLIGHTS: usize = 4;
+/// A frame has fewer blocks than are left after this place.
+const LAST_PLACE: u32 = 64_000;
 
 struct Open {
     layout: Rc<Layout>,
+    framer: Framer,
+    /// Of the next compressed block.
+    next_place: u32,
     previous: Position,
     /// Where the next frame goes.
     next: Position,
@@ -33,6 +44,8 @@ struct Open {
 struct Flight {
     append: Outcome<'static, ()>,
     batch: Vec<Waiting>,
+    /// In place of its transactions' own.
+    reduced: Option<Vec<Effect>>,
     outline: Outline,
     launched: Instant,
 }
@@ -44,6 +57,15 @@ struct Writer {
     flying_bytes: u64,
     muster: Muster,
     stuck_since: Option<Instant>,
+    prints: Option<Prints>,
+    /// What is known of the drives. A block that was written before that changed may be in danger.
+    prints_basis: (u64, u64),
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        self.keep_prints(false);
+    }
 }
 
 pub async fn write(owner: Rc<Owner>) {
@@ -54,6 +76,8 @@ pub async fn write(owner: Rc<Owner>) {
         flying_bytes: 0,
         muster: Muster::default(),
         stuck_since: None,
+        prints: None,
+        prints_basis: (0, 0),
     };
     while owner.check().is_ok() {
         while writer.launch() {}
@@ -110,7 +134,7 @@ impl Writer {
         let padding_bytes = 3 * BLOCK_BYTES as u64;
         let room_bytes =
             owner.shape.get().segment_bytes.saturating_sub(open.next.offset_bytes + padding_bytes);
-        if first_bytes > room_bytes && open.next.offset_bytes > 0 {
+        if (first_bytes > room_bytes && open.next.offset_bytes > 0) || open.next_place > LAST_PLACE {
             // The next segment's frames must give this one's final length.
             let landed = self.flights.is_empty();
             if landed {
@@ -129,20 +153,71 @@ impl Writer {
         };
         let count = queue.iter().take_while(fits).count();
         let batch: Vec<_> = queue.drain(..count).collect();
-        let transactions = batch.iter().map(|waiting| &waiting.transaction);
-        let (data, outline) = frame::encode(
-            owner.frame_salts(&open.layout),
-            open.next,
-            open.previous,
-            open.durable_bytes,
-            transactions,
-        );
+        let (data, outline, reduced) = self.encode(&batch);
+        let open = self.open.as_mut().expect("it is still open");
         let append = owner.pool().append(&open.layout, open.next.offset_bytes, data);
         open.next =
             Position { offset_bytes: outline.end_bytes, sequence: open.next.sequence + 1, ..open.next };
         self.flying_bytes += bytes;
-        self.flights.push_back(Flight { append, batch, outline, launched: Instant::now() });
+        self.flights.push_back(Flight { append, batch, reduced, outline, launched: Instant::now() });
         true
+    }
+
+    fn keep_prints(&mut self, is_wanted: bool) {
+        if self.prints.is_some() != is_wanted {
+            self.owner
+                .resources
+                .deduping_stores
+                .update(|stores| if is_wanted { stores + 1 } else { stores - 1 });
+            self.prints = is_wanted.then(Prints::default);
+        }
+    }
+
+    fn encode(&mut self, batch: &[Waiting]) -> (Bytes, Outline, Option<Vec<Effect>>) {
+        let terms = self.owner.terms.get();
+        // The cache must see each deletion that is not yet in the catalog, so it begins between frames.
+        self.keep_prints(terms.dedupe && (self.prints.is_some() || self.flights.is_empty()));
+        let (owner, open) = (&self.owner, self.open.as_mut().expect("frames go in an open segment"));
+        let transactions = batch.iter().map(|waiting| &waiting.transaction);
+        if !terms.reduces() {
+            let contents = Contents {
+                effects: transactions.clone().flat_map(|transaction| &transaction.effects),
+                effects_bytes: transactions.clone().map(|transaction| transaction.effects_bytes).sum(),
+                cells: transactions.clone().map(|transaction| transaction.blocks).sum(),
+                blocks: transactions
+                    .flat_map(|transaction| &transaction.data)
+                    .flat_map(|data| data.chunks(BLOCK_BYTES)),
+            };
+            let (data, outline) =
+                frame::encode(&open.framer, open.next, open.previous, open.durable_bytes, contents);
+            return (data, outline, None);
+        }
+        if let Some(prints) = &mut self.prints {
+            let basis = (owner.pool().version(), owner.media.marks());
+            if std::mem::replace(&mut self.prints_basis, basis) != basis {
+                prints.clear();
+            }
+            prints.begin_frame(owner.view().catalog.clone(), owner.resources.print_entries());
+        }
+        let reducer = Reducer {
+            recipe: Recipe::quick(terms.compression),
+            prints: self.prints.as_mut(),
+            segment: open.next.segment,
+            offset_bytes: open.next.offset_bytes,
+            tag_bytes: open.framer.tag_bytes(),
+            next_place: &mut open.next_place,
+        };
+        let Reduced { effects, cells } = reducer.reduce(transactions);
+        let contents = Contents {
+            effects: effects.iter(),
+            effects_bytes: effects.iter().map(Effect::bytes).sum(),
+            blocks: cells.iter().map(|block| &block[..]),
+            cells: cells.len(),
+        };
+        let (data, outline) =
+            frame::encode(&open.framer, open.next, open.previous, open.durable_bytes, contents);
+        assert!(outline.first_slot + cells.len() as u32 <= FIRST_BORN);
+        (data, outline, Some(effects))
     }
 
     fn land(&mut self, outcome: Result<(), PoolError>) {
@@ -151,15 +226,18 @@ impl Writer {
             Err(_) if !broken(Fault::DropFailedFrames) => return self.abandon(),
             _ => self.stuck_since = None,
         }
-        let Flight { batch, outline, launched, .. } =
+        let Flight { batch, reduced, outline, launched, .. } =
             self.flights.pop_front().expect("the oldest has landed");
         let answered = if self.flights.is_empty() { batch.len() as u64 } else { 0 };
         self.muster.landed(launched, Instant::now(), self.owner.journal.enqueued.get(), answered);
         let (owner, open) = (&*self.owner, self.open.as_mut().expect("frames fly in an open segment"));
         let segment = open.layout.number;
         let mut cells = Address::new(segment, outline.first_slot);
+        owner.apply(reduced.as_deref().unwrap_or_default(), &mut cells);
         for waiting in batch {
-            owner.apply(&waiting.transaction.effects, &mut cells);
+            if reduced.is_none() {
+                owner.apply(&waiting.transaction.effects, &mut cells);
+            }
             add(&owner.totals.written_bytes, (waiting.transaction.blocks * BLOCK_BYTES) as u64);
             add(&owner.totals.relayed_bytes, (waiting.transaction.blocks * BLOCK_BYTES) as u64);
             self.flying_bytes -= waiting.transaction.bytes();
@@ -190,6 +268,7 @@ impl Writer {
             flight.batch.into_iter().rev().for_each(|waiting| queue.push_front(waiting));
         }
         self.flying_bytes = 0;
+        self.keep_prints(false);
         self.seal();
         self.give_up_if_stuck();
     }
@@ -225,9 +304,12 @@ impl Writer {
     fn take_spare(&mut self) -> bool {
         self.pass_over_unfit_spares(false);
         let Some(layout) = self.owner.journal.spares.borrow_mut().pop_front() else { return false };
+        let Ok(framer) = self.owner.framer(&layout).map_err(|error| self.owner.halt(error)) else {
+            return false;
+        };
         let previous = self.owner.fresh.borrow().position;
         let next = Position { segment: layout.number, offset_bytes: 0, sequence: previous.sequence };
-        self.open = Some(Open { layout, previous, next, durable_bytes: 0 });
+        self.open = Some(Open { layout, framer, next_place: FIRST_BORN, previous, next, durable_bytes: 0 });
         true
     }
 

@@ -2,13 +2,16 @@
 
 use super::Upkeep;
 use super::liveness::Tally;
+use crate::compress::{Effort, Recipe};
+use crate::groups::Groups;
 use crate::index::{Merge, Run};
 use crate::key::Key;
 use crate::manifest::{self, Cut, Root};
 use crate::requests::StoredRequests;
-use crate::tree::Role;
+use crate::tree::{Role, Tree};
+use crate::view::Reader;
 use prost::Message;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 use varve_io::sabotage::{Fault, broken};
@@ -78,7 +81,7 @@ impl Upkeep {
         let owner = self.owner.clone();
         let (reader, used) = (owner.reader(), owner.journal.used.borrow().clone());
         let view = &reader.view;
-        let (cut, journal_bytes, released) = {
+        let (cut, (journal_bytes, charged_bytes), released) = {
             let mut fresh = owner.fresh.borrow_mut();
             fresh.layer_open = false;
             (
@@ -88,18 +91,22 @@ impl Upkeep {
                     requests: self.cut_requests(),
                     counts: owner.counts.borrow().stored(),
                 },
-                fresh.journal_bytes,
+                (fresh.journal_bytes, fresh.charged_bytes),
                 fresh.released.clone(),
             )
         };
         let mut draft = self.draft();
         for (number, used) in &used {
-            let grew = draft.segments.get(number).is_none_or(|known| known.length_bytes < used.length_bytes);
+            let known = draft.segments.get(number).map(|known| known.length_bytes);
             draft.extend_segment(&view.journal[number], Role::Birth, used.length_bytes);
-            if grew {
+            if known.is_none_or(|length_bytes| length_bytes < used.length_bytes) {
                 draft.segment_mut(*number).written_unix = (owner.resources.unix_seconds)();
             }
+            if known.is_none() && Recipe::quick(owner.terms.get().compression).is_some() {
+                draft.segment_mut(*number).set_effort(Effort::Quick);
+            }
         }
+        self.flush_groups(&mut draft, &reader).await?;
 
         let mut merge = Merge::new(
             view.layers.len(),
@@ -143,19 +150,37 @@ impl Upkeep {
         self.retiring.extend(used.iter().filter(|(_, used)| used.sealed).map(|(number, _)| *number));
         let mut fresh = owner.fresh.borrow_mut();
         fresh.journal_bytes -= journal_bytes;
+        fresh.charged_bytes -= charged_bytes;
         fresh.released.drain(..released.len());
         owner.progress.notify_waiters();
+        Ok(())
+    }
+
+    async fn flush_groups(&mut self, draft: &mut Tree, reader: &Reader<'_>) -> Result<()> {
+        let mut new = BTreeMap::<u64, Vec<_>>::new();
+        for layer in &reader.view.layers {
+            layer
+                .groups
+                .borrow()
+                .iter()
+                .for_each(|((segment, _), group)| new.entry(*segment).or_default().push(*group));
+        }
+        for (segment, groups) in new {
+            let groups = [&reader.groups(segment).await?.groups[..], &groups].concat();
+            self.put_groups(draft, segment, Groups { groups }).await?;
+        }
         Ok(())
     }
 
     /// Publishes the installed tree. That condemns every segment in which nothing is alive.
     pub(super) async fn publish(&mut self) -> Result<()> {
         let (owner, mut draft) = (self.owner.clone(), self.draft());
-        draft.count_blobs();
         let journal: BTreeSet<_> = owner.view().journal.keys().copied().collect();
         let in_use = |number: &u64| {
             (journal.contains(number) && !self.retiring.contains(number)) || self.meta.is_writing(*number)
         };
+        draft.groups.retain(|number, _| draft.segments[number].live_cells > 0 || in_use(number));
+        draft.count_blobs();
         let dead =
             draft.segments.extract_if(.., |number, segment| segment.live_cells == 0 && !in_use(number));
         let mut condemned: Vec<_> = dead.map(|(_, segment)| segment.layout.clone()).collect();
@@ -172,8 +197,8 @@ impl Upkeep {
         draft.manifest = self.meta.put_bytes(&mut draft, &encoded).await?;
         self.meta.sync(&mut draft).await?;
         let (layout, length_bytes) = self.meta.open().expect("the manifest has just been written");
-        let format = manifest::format_of(&draft);
-        let root = Root { format, layout: layout.clone(), length_bytes, manifest: draft.manifest };
+        let root =
+            Root { format: manifest::FORMAT, layout: layout.clone(), length_bytes, manifest: draft.manifest };
         let stays = |encoded: &Vec<u8>| {
             Layout::decode(&encoded[..]).is_ok_and(|layout| !self.retiring.contains(&layout.number))
         };
@@ -181,6 +206,7 @@ impl Upkeep {
         self.turn = None;
         let mut pen = owner.recorder.take().await;
         pen.publish(owner.pool(), |record| {
+            record.vault = owner.terms.get().vault;
             record.root = root.encode_to_vec();
             record.journal.retain(stays);
             record.grants.retain(stays);

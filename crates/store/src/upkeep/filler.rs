@@ -1,7 +1,7 @@
 //! Streams cells out of one segment and into another.
 
-use crate::cell::{self, BATCH_CELLS, CELL_BYTES};
-use crate::media::{Miss, Wanted, neighbours};
+use crate::cell::{BATCH_CELLS, CELL_BYTES, Coder, HEADER_BYTES, Wanted};
+use crate::media::{Miss, neighbours};
 use crate::owner::Owner;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
@@ -17,6 +17,7 @@ const DISK_APPENDS: usize = 4;
 pub struct Filler<'a> {
     owner: &'a Owner,
     layout: &'a Layout,
+    coder: Coder,
     batch_bytes: usize,
     pub buffer: Buffer,
     pub length_bytes: u64,
@@ -25,22 +26,27 @@ pub struct Filler<'a> {
 }
 
 impl<'a> Filler<'a> {
-    pub fn new(owner: &'a Owner, layout: &'a Layout) -> Self {
+    pub fn new(owner: &'a Owner, layout: &'a Layout, salt: u64) -> Result<Self> {
         let batch_bytes =
             layout.stripes.map_or(BATCH_CELLS * CELL_BYTES, |stripes| stripes.stripe_bytes() as usize);
         let most_under_way = match owner.pool().is_slow(layout) && !layout.is_outside() {
             true => (DISK_APPENDS * BATCH_CELLS * CELL_BYTES / batch_bytes).clamp(1, DISK_APPENDS),
             false => 1,
         };
-        Self {
+        Ok(Self {
             owner,
             layout,
+            coder: owner.media.coder(layout, salt)?,
             batch_bytes,
             buffer: Buffer::with_capacity(batch_bytes),
             length_bytes: 0,
             under_way: VecDeque::new(),
             most_under_way,
-        }
+        })
+    }
+
+    pub fn segment(&self) -> u64 {
+        self.layout.number
     }
 
     pub async fn send(&mut self) -> Result<()> {
@@ -61,24 +67,29 @@ impl<'a> Filler<'a> {
 
     /// Adds a cell that was read. One that is wrong on every copy is recorded as lost, but one that
     /// some drive may still have stops the move.
-    pub async fn add(
-        &mut self,
-        salt: u64,
-        wanted: Wanted,
-        cell: Result<Bytes, Miss>,
-        from: u64,
-    ) -> Result<()> {
+    pub async fn add(&mut self, wanted: Wanted, cell: Result<Bytes, Miss>, from: &Layout) -> Result<()> {
         match cell {
-            Ok(cell) => self.buffer.push(&cell),
+            // A plain cell keeps the checksum that it was born with.
+            Ok(cell) if from.key.is_none() && self.layout.key.is_none() => self.buffer.push(&cell),
+            Ok(cell) => self.coder.push(&mut self.buffer, wanted, &cell[HEADER_BYTES..]),
             Err(Miss::Lost) => {
-                cell::push_lost(&mut self.buffer, salt, wanted.address);
+                self.coder.push_lost(&mut self.buffer, wanted.address);
                 self.owner.totals.lost_blocks.set(self.owner.totals.lost_blocks.get().max(1));
             }
             Err(miss) => {
-                self.owner.desk.skip(from);
+                self.owner.desk.skip(from.number);
                 return Err(miss.into());
             }
         }
+        self.send_if_full().await
+    }
+
+    pub async fn put(&mut self, wanted: Wanted, block: &[u8]) -> Result<()> {
+        self.coder.push(&mut self.buffer, wanted, block);
+        self.send_if_full().await
+    }
+
+    async fn send_if_full(&mut self) -> Result<()> {
         if self.buffer.len() == self.batch_bytes { self.send().await } else { Ok(()) }
     }
 
@@ -106,7 +117,9 @@ impl Owner {
         // A seek or a request for an object costs far more than the dead cells between the living.
         let groups: Vec<_> = match self.pool().is_slow(layout) || layout.is_outside() {
             true => wanted
-                .chunk_by(|a, b| a.slot as usize / BATCH_CELLS == b.slot as usize / BATCH_CELLS)
+                .chunk_by(|a, b| {
+                    a.slot < b.slot && a.slot as usize / BATCH_CELLS == b.slot as usize / BATCH_CELLS
+                })
                 .collect(),
             false => neighbours(wanted).collect(),
         };

@@ -50,7 +50,7 @@ pub struct Tally {
 
 impl Tally {
     pub fn extend(&mut self, entries: &[Entry]) {
-        for entry in entries {
+        for entry in entries.iter().filter(|entry| entry.address.is_stored()) {
             file(&mut self.by_chunk, entry.address, entry.blocks as u32);
             *self.by_dataset.entry(entry.key.dataset()).or_default() += entry.blocks;
         }

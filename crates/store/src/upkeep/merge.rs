@@ -7,7 +7,7 @@ use super::Upkeep;
 use super::liveness::Tally;
 use crate::cache::Item;
 use crate::index::{Merge, Output, Page, Run, Section, Source};
-use crate::key::BLOCK_BYTES;
+use crate::key::{BLOCK_BYTES, Key};
 use crate::tree::Tree;
 use crate::view::Reader;
 use std::ops::Range;
@@ -23,16 +23,20 @@ pub const LEAST_PART: usize = 16;
 /// The runs of one merge: its output, then its inputs.
 pub struct Merging(pub Range<usize>);
 
-struct Cursor<'a> {
-    run: &'a Run,
+pub struct Cursor<'a> {
+    floor: Key,
     sections: &'a [Section],
     leaves: Vec<u8>,
     at: usize,
 }
 
-impl Cursor<'_> {
+impl<'a> Cursor<'a> {
+    pub fn at(run: &'a Run, key: Key) -> Self {
+        Self { floor: key.max(run.floor), sections: run.from(key), leaves: vec![], at: 0 }
+    }
+
     /// Sections are read past the cache, which a merge would only flood.
-    async fn feed(&mut self, reader: &Reader<'_>, source: &mut Source) -> Result<()> {
+    pub async fn feed(&mut self, reader: &Reader<'_>, source: &mut Source) -> Result<()> {
         if self.at == self.leaves.len() {
             let Some(section) = self.sections.split_off_first() else {
                 source.ended = true;
@@ -43,7 +47,7 @@ impl Cursor<'_> {
         }
         let page = Page::parse(&self.leaves[self.at..self.at + BLOCK_BYTES])?;
         self.at += BLOCK_BYTES;
-        (0..page.len()).for_each(|row| source.feed(page.get(row), self.run.floor));
+        (0..page.len()).for_each(|row| source.feed(page.get(row), self.floor));
         Ok(())
     }
 }
@@ -117,8 +121,7 @@ impl Upkeep {
             None => self.merges.last().expect("a merge is under way").0.clone(),
         };
         let inputs: Vec<_> = draft.runs[runs.start + 1..runs.end].iter().rev().cloned().collect();
-        let mut cursors: Vec<_> =
-            inputs.iter().map(|run| Cursor { run, sections: &run.sections, leaves: vec![], at: 0 }).collect();
+        let mut cursors: Vec<_> = inputs.iter().map(|run| Cursor::at(run, Key::default())).collect();
         let bottom = runs.start == 0;
         let cache = !bottom || reader.view.tree.index_bytes() < owner.resources.cache.capacity_bytes / 2;
         let mut merge = Merge::new(inputs.len(), self.cut.catalog.clone(), bottom, false, self.page_shape());

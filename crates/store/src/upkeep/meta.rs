@@ -74,12 +74,13 @@ impl MetaWriter {
             self.sync(draft).await?;
         }
         let full_bytes = self.owner.shape.get().segment_bytes / 2;
-        if self.open.as_ref().is_some_and(|open| open.batch.is_none() && open.length_bytes >= full_bytes) {
+        if self.open.as_ref().is_some_and(|open| {
+            open.batch.is_none() && (open.length_bytes >= full_bytes || !self.owner.has_key(&open.layout))
+        }) {
             self.close();
         }
         if self.open.is_none() {
-            let layout =
-                self.owner.pool().create(self.owner.epoch, self.owner.next_number(), Tier::Log, 0).await?;
+            let layout = self.owner.create(self.owner.next_number(), Tier::Log, 0).await?;
             self.open = Some(Open { layout, length_bytes: 0, batch: None });
         }
         let open = self.open.as_mut().expect("it has just been made");
@@ -91,9 +92,9 @@ impl MetaWriter {
             Batch { buffer, next_slot, end_slot }
         });
         let blob = Blob { segment: open.layout.number, slot: batch.next_slot, bytes: bytes as u32 };
-        let salt = self.owner.media.segment_salt(&open.layout);
+        let coder = self.owner.media.coder(&open.layout, self.owner.media.segment_salt(&open.layout))?;
         for (block, page) in blocks.zip(0..pages) {
-            cell::push(&mut batch.buffer, salt, blob.address(page), block);
+            coder.push(&mut batch.buffer, blob.cell(page), block);
         }
         batch.next_slot += pages;
         Ok(blob)

@@ -12,13 +12,16 @@ mod filler;
 mod liveness;
 mod merge;
 mod meta;
+mod packer;
 mod pressure;
+mod recount;
 mod repair;
 mod rows;
 mod schedule;
 mod sweep;
 mod victims;
 
+pub use merge::Cursor;
 pub use schedule::REST_FACTOR;
 
 use crate::manifest::Cut;
@@ -81,6 +84,11 @@ impl Owner {
         self.wait_until(|| met.get() >= request || !self.pool().writable() || desk.crippled.get()).await
     }
 
+    /// Changes whenever a survey could find something new.
+    fn basis(&self) -> (u64, u64) {
+        (self.pool().version() + self.terms_version.get(), self.media.marks())
+    }
+
     fn awaits_checkpoint(&self) -> bool {
         self.backlog_reaches(1) || self.desk.asked.get() > self.desk.checkpointed.get()
     }
@@ -105,6 +113,7 @@ pub struct Upkeep {
     /// Merges under way, from the oldest runs to the newest.
     merges: Vec<merge::Merging>,
     row_merges: rows::RowMerges,
+    recount: recount::Recount,
     detour: detour::Detour,
     errands: errand::Errands,
     survey: repair::Survey,
@@ -125,6 +134,7 @@ impl Upkeep {
             condemned: VecDeque::new(),
             merges: Vec::new(),
             row_merges: rows::RowMerges::default(),
+            recount: recount::Recount::default(),
             detour: detour::Detour::default(),
             errands: errand::Errands::default(),
             survey: repair::Survey::default(),
@@ -210,6 +220,7 @@ impl Upkeep {
             view.tree = Rc::new(draft);
             view.layers.drain(..flushed);
         });
+        self.owner.count_tree();
         *self.unpublished.get_or_insert(0) += work_bytes;
         Ok(())
     }

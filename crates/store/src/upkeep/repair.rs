@@ -6,8 +6,8 @@
 use super::Upkeep;
 use super::clean::Move;
 use super::filler::Filler;
-use crate::cell::{BATCH_CELLS, CELL_BYTES};
-use crate::media::{Miss, Wanted};
+use crate::cell::{BATCH_CELLS, CELL_BYTES, Wanted};
+use crate::media::Miss;
 use crate::owner::{Owner, add};
 use crate::striped::by_stripe;
 use futures_util::StreamExt;
@@ -69,13 +69,10 @@ impl Upkeep {
             owner.desk.sweep_wanted.set(true);
         }
         let (view, began) = (owner.view(), Instant::now());
-        let mut survey = Survey {
-            basis: Some((version, owner.media.marks())),
-            view_serial: view.serial,
-            ..Survey::default()
-        };
+        let mut survey = Survey { basis: Some(owner.basis()), view_serial: view.serial, ..Survey::default() };
         let assess = |layout: &Layout, bytes| pool.assess(layout, bytes, &owner.media.bad(layout.number));
-        survey.seal_wanted = view.journal.values().any(|layout| !assess(layout, 0).appendable);
+        survey.seal_wanted =
+            view.journal.values().any(|layout| !assess(layout, 0).appendable || !owner.has_key(layout));
         let shape = owner.shape.get().without_cold();
         survey.seal_wanted |= view
             .journal
@@ -187,7 +184,7 @@ async fn copy_cells(
         while cells.next().await.is_some() {}
         return Ok(0);
     };
-    let mut filler = Filler::new(owner, to);
+    let mut filler = Filler::new(owner, to, salt)?;
     while let Some((wanted, cell)) = cells.next().await {
         // Dead cells and old frame headers become zeros.
         while crate::cell::offset_of(wanted.slot) >= filler.length_bytes + (BATCH_CELLS * CELL_BYTES) as u64 {
@@ -195,7 +192,7 @@ async fn copy_cells(
             filler.send().await?;
         }
         filler.buffer.pad_to(wanted.slot as usize % BATCH_CELLS * CELL_BYTES);
-        filler.add(salt, wanted, cell, from.number).await?;
+        filler.add(wanted, cell, from).await?;
     }
     filler.finish().await
 }

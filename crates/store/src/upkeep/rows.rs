@@ -27,6 +27,10 @@ pub struct RowMerges {
 }
 
 impl RowMerges {
+    pub fn is_busy(&self) -> bool {
+        !self.under_way.is_empty()
+    }
+
     /// The runs of a merge that should start, or `Some(None)` for the next step of one.
     pub fn due(&self, tree: &Tree, calm: bool) -> Option<Option<Range<usize>>> {
         let free = self.under_way.last().map_or(0, |runs| runs.end).max(self.detour.runs());

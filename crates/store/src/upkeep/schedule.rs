@@ -14,6 +14,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 use tokio::time::Instant;
+use varve_cluster::Compression;
 use varve_pool::{Outlook, Tier};
 
 /// While clients are active, optional work rests this many times as long as it ran.
@@ -210,7 +211,12 @@ impl Upkeep {
         let desperate = starved || others.starved;
         self.schedule.starved_since = starved.then(|| self.schedule.starved_since.unwrap_or(now));
         self.tend_errands(desperate);
-        let job = self.duty().or_else(|| self.work(desperate)).or_else(|| self.leftover(desperate));
+        let may_recount = self.schedule.allows(Kind::Checkpoint) && self.schedule.allows(Kind::Merge);
+        let job = self
+            .duty()
+            .or_else(|| may_recount.then(|| self.recount_due()).flatten())
+            .or_else(|| self.work(desperate))
+            .or_else(|| self.leftover(desperate));
         let retrying = self.schedule.failures.values().any(|(count, again)| *again > now && *count < 8)
             || self.detour.may_end_soon();
         if desperate && job.is_none() && self.condemned.is_empty() && !retrying {
@@ -246,12 +252,12 @@ impl Upkeep {
         if desk.sweep_wanted.get() && (self.unpublished.is_none() || self.schedule.cannot_publish()) {
             return Some(Job::Sweep);
         }
-        let changed = self.survey.basis != Some((owner.pool().version(), owner.media.marks()));
+        let changed = self.survey.basis != Some(owner.basis());
         let worked_off = self.survey.urgent.is_empty() && self.survey.misplaced.is_empty();
         let again = Duration::from_secs(if self.survey.unfinished { 1 } else { 60 });
         let due = self.schedule.last_survey.elapsed() >= again
             && (self.survey.unfinished || view.serial != self.survey.view_serial);
-        let resting = self.survey.basis.is_some_and(|(version, _)| version == owner.pool().version())
+        let resting = self.survey.basis.is_some_and(|(version, _)| version == owner.basis().0)
             && self.survey.rests_until.is_some_and(|until| Instant::now() < until);
         if (changed || (worked_off && due)) && !resting {
             self.schedule.last_survey = Instant::now();
@@ -314,7 +320,8 @@ impl Upkeep {
     }
 
     fn shift_due(&mut self) -> Option<Job> {
-        let is_plain = !self.owner.shape.get().is_tiered() && !self.survey.astray;
+        let compresses = self.owner.terms.get().compression != Compression::Off;
+        let is_plain = !self.owner.shape.get().is_tiered() && !self.survey.astray && !compresses;
         // A merge may be about to show that the data is dead.
         if is_plain || !self.merges.is_empty() || Instant::now() < self.schedule.shift_after {
             return None;

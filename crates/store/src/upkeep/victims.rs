@@ -23,7 +23,7 @@ const OVERDUE_SECONDS: u64 = 120;
 type Candidate<'a> = (&'a Rc<Segment>, u64);
 
 impl Owner {
-    /// The tier that a sealed segment belongs in, unless it is there and has that tier's form.
+    /// The tier that a sealed segment belongs in, unless it is there in the form that it should have.
     pub fn bound_for(&self, shape: &Shape, segment: &Segment, now_unix: u64) -> Option<Tier> {
         let is_old = |after| now_unix.saturating_sub(segment.written_unix) >= after;
         let home = match segment.role() {
@@ -31,7 +31,8 @@ impl Owner {
             _ if shape.cold_after_seconds.is_some_and(is_old) => Tier::Cold,
             _ => Tier::Capacity,
         };
-        (segment.live_cells > 0 && !self.pool().suits(&segment.layout, home)).then_some(home)
+        let is_astray = !self.pool().suits(&segment.layout, home) || self.is_out_of_line(segment, now_unix);
+        (segment.live_cells > 0 && is_astray).then_some(home)
     }
 }
 
@@ -121,7 +122,7 @@ impl Upkeep {
                 break;
             }
             live_bytes = with_it;
-            batch.live_cells += u64::from(segment.live_cells);
+            batch.live_cells += segment.stored_cells();
             batch.freed_bytes += bytes;
             batch.order.victims.push(segment.layout.number);
             batch.is_full = live_bytes >= target_bytes / 4 * 3 || batch.order.victims.len() == MOST_VICTIMS;

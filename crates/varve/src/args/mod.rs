@@ -2,6 +2,7 @@
 
 pub mod drive;
 pub mod pool;
+pub mod rate;
 pub mod share;
 pub mod size;
 

@@ -83,6 +83,7 @@ pub fn fields(info: &DatasetInfo) -> Vec<(&'static str, String)> {
     ]);
     fields.extend((info.kind == Kind::Volume).then(|| ("Allows", or_none(&info.allow))));
     fields.extend((info.flash != Flash::Auto).then(|| ("Uses flash", info.flash.to_string())));
+    fields.extend(crate::args::rate::describe(info.rate).map(|rate| ("Limited to", rate)));
     fields.extend(info.node.clone().map(|node| ("Owned by", node)));
     fields.extend(info.origin.clone().map(|origin| ("Cloned from", origin)));
     fields

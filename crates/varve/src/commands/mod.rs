@@ -9,11 +9,14 @@ pub mod node;
 pub mod pool;
 pub mod recover;
 pub mod scrub;
+pub mod secret;
 pub mod share;
 pub mod snapshot;
 mod status;
 pub mod tenant;
+pub mod token;
 pub mod up;
+pub mod usage;
 pub mod volume;
 mod waiting;
 
@@ -39,6 +42,11 @@ pub async fn run(command: Command, directory: &Directory, output: Output) -> Res
         Command::Bucket(command) => command.run(connect.await?, output).await?,
         Command::Key(command) => command.run(connect.await?, output).await?,
         Command::Tenant(command) => command.run(connect.await?, output).await?,
+        Command::Usage(usage) => usage.run(connect.await?, output).await?,
+        Command::Limit(limit) => limit.run(connect.await?, output).await?,
+        Command::Secret(command) => command.run(connect.await?, output).await?,
+        Command::Token(command) => command.run(connect.await?, output).await?,
+        Command::Audit(audit) => audit.run(connect.await?, output).await?,
         Command::Snapshot(command) => command.run(connect.await?, output).await?,
         Command::Clone(clone) => clone.run(connect.await?, output).await?,
         Command::Drive(command) => command.run(connect.await?, output).await?,

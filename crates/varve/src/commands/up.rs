@@ -78,6 +78,7 @@ impl Up {
             drives: self.drives,
             memory_bytes: settings.memory_bytes,
             cores: settings.cores,
+            secret: settings.secret(directory.path()),
             index_cache_bytes: settings.index_cache_bytes,
             cluster: cluster
                 .as_ref()

@@ -19,6 +19,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use varve_node::SecretSpec;
 use varve_quorum::Site;
 
 /// etcd advises against more than the larger.
@@ -43,6 +44,9 @@ pub struct Settings {
     pub nbd_tls_key: Option<PathBuf>,
     pub nbd_tls_client_ca: Option<PathBuf>,
     pub scrub_every_seconds: Option<NonZeroU64>,
+    /// At most one of these is set. With neither, Varve makes a secret in the node's directory.
+    pub secret_file: Option<PathBuf>,
+    pub secret_command: Option<String>,
     pub files: FileSettings,
     pub s3: ObjectSettings,
     pub cluster: ClusterSettings,
@@ -88,6 +92,8 @@ impl Default for Settings {
             nbd_tls_key: None,
             nbd_tls_client_ca: None,
             scrub_every_seconds: NonZeroU64::new(7 * 86_400),
+            secret_file: None,
+            secret_command: None,
             files: FileSettings::default(),
             s3: ObjectSettings::default(),
             cluster: ClusterSettings::default(),
@@ -115,6 +121,15 @@ impl Settings {
     /// These settings, at the addresses of `other`.
     pub fn placed_as(self, other: &Settings) -> Settings {
         Settings { listen: other.listen, cluster: other.cluster, ..self }
+    }
+
+    pub fn secret(&self, dir: &Path) -> SecretSpec {
+        let given = self
+            .secret_command
+            .clone()
+            .map(SecretSpec::Command)
+            .or(self.secret_file.clone().map(SecretSpec::File));
+        given.unwrap_or(SecretSpec::Own(dir.to_owned()))
     }
 
     pub fn scrub_every(&self) -> Option<Duration> {
@@ -231,6 +246,13 @@ pub struct Flags {
     /// The time from the end of one scrub to the next, such as 12h or 30d [default: 7d]
     #[arg(long, value_name = "INTERVAL|off", value_parser = or_word("off", args::interval))]
     scrub_every: Option<Optional<Duration>>,
+    /// The file with the secret that wraps encrypted tenants' keys. With `auto`, Varve makes one in the node's
+    /// directory, and shares it with the other nodes [default: auto]
+    #[arg(long, value_name = "FILE|auto", value_parser = or_word("auto", args::path))]
+    secret_file: Option<Optional<PathBuf>>,
+    /// A shell command that prints the secret instead, such as a KMS client
+    #[arg(long, value_name = "COMMAND", value_parser = args::name, conflicts_with = "secret_file")]
+    secret_command: Option<String>,
     #[command(flatten)]
     files: FileFlags,
     #[command(flatten)]
@@ -259,6 +281,11 @@ impl Flags {
             nbd_tls_key: self.nbd_tls_key.or(old.nbd_tls_key),
             nbd_tls_client_ca: or_old(self.nbd_tls_client_ca, old.nbd_tls_client_ca),
             scrub_every_seconds: scrub_every.and_then(|every| NonZeroU64::new(every.as_secs())),
+            secret_command: self
+                .secret_command
+                .clone()
+                .or(old.secret_command.filter(|_| self.secret_file.is_none())),
+            secret_file: or_old(self.secret_file, old.secret_file).filter(|_| self.secret_command.is_none()),
             files: self.files.apply(old.files),
             s3: self.s3.apply(old.s3)?,
         })

@@ -330,7 +330,7 @@ impl<'a> Life<'a> {
 #[test]
 fn shares_agree_with_a_model_through_power_cuts_and_leak_nothing() {
     soaks(6, |seed| {
-        let site = Site::new(seed, 5, 2);
+        let site = Site::varied(seed);
         let (shares, unanswered, renewed) = Default::default();
         let (dice, user, machine) = (Dice::new(seed, 80), User::new(1), site.machine.clone());
         let script = Script { dice, user, machine, shares, unanswered, renewed };

@@ -237,6 +237,10 @@ async fn finale(fleet: &Fleet, commons: &Commons, clients: &[Client<'_>]) -> Che
 
 fn storm(seed: u64) -> Check {
     Fleet::with_cores(seed, 3, 1 + seed as usize % 2, 2 + seed as u32 / 2 % 2, async |fleet| {
+        if seed % 3 == 2 {
+            let change = varve_sim::every_feature(&Dice::new(seed, 90));
+            fleet.ask(1, async |node| node.set_tenant(varve_node::DEFAULT_TENANT, change).await).await?;
+        }
         fleet.ask(1, async |node| create_share(&node, "tree").await).await?;
         let (dice, founder) = (Dice::new(seed, 81), User::new(0));
         let roaming =

@@ -21,6 +21,7 @@ class Member(Node):
         self.name = root.name
         self.nbd_port, self.admin_port, self.s3_port = 10809, 9400, 9000
         self.nfs_port, self.mount_port, self.smb_port = 2049, 9404, 445
+        self.iscsi_port, self.nvme_port = 3260, 4420
         self.flags += self.move_to(host)
         self.clients = clients
 

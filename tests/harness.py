@@ -103,6 +103,8 @@ class Node:
         self.nfs_port = free_port()
         self.mount_port = free_port()
         self.smb_port = free_port()
+        self.iscsi_port = free_port()
+        self.nvme_port = free_port()
         # Only a node in a mount namespace of its own, with its own rpcbind, may set this.
         self.rpcbind = False
         # Put before `varve up`, to run it in a network namespace.
@@ -112,13 +114,14 @@ class Node:
 
     # The process.
 
-    def share_flags(self):
-        return ["--nfs-port", self.nfs_port, "--mount-port", self.mount_port, "--smb-port", self.smb_port]
+    def port_flags(self):
+        names = ["s3", "nfs", "mount", "smb", "iscsi", "nvme"]
+        return [word for name in names for word in (f"--{name}-port", getattr(self, f"{name}_port"))]
 
     def first_flags(self):
         """The flags of the first start. The node remembers them, so later starts pass none."""
         flags = ["--listen", self.listen, "--nbd-port", self.nbd_port, "--admin-port", self.admin_port]
-        flags += ["--s3-port", self.s3_port, *self.share_flags()]
+        flags += self.port_flags()
         for path, kind in itertools.zip_longest(self.drives, self.classes):
             flags += ["--drive", f"{path}{self.drive_options}" + (f",class={kind}" if kind else "")]
         return flags + self.flags
@@ -129,7 +132,7 @@ class Node:
         remembered = [] if self._configured else self.first_flags()
         if self._configured and "--s3-port" not in flags and not (self.dir / "settings.json").exists():
             # It has forgotten its ports, and the defaults are those that other tests' nodes would take too.
-            remembered = ["--s3-port", self.s3_port, *self.share_flags()]
+            remembered = self.port_flags()
         command = [*self.prefix, VARVE, "up", "--dir", self.dir, *remembered, *flags]
         # At every start, since a recovery forgets it.
         command += [] if self.rpcbind else ["--rpcbind", "off"]
@@ -219,19 +222,21 @@ class Node:
     def s3_url(self):
         return f"http://{self.listen}:{self.s3_port}"
 
-    def s3(self, key):
-        """A boto3 client for a key as `varve --json key create` prints it. It tries each request once."""
+    def s3(self, key, url=None, attempts=1):
+        """A boto3 client for a key as `varve --json key create` prints it."""
         # Most tests need none, and the import takes a while.
         import boto3
         from botocore.config import Config
 
         return boto3.client(
             "s3",
-            endpoint_url=self.s3_url(),
+            endpoint_url=url or self.s3_url(),
             region_name=key["s3_region"],
             aws_access_key_id=key["access_key"],
             aws_secret_access_key=key["secret_key"],
-            config=Config(retries={"total_max_attempts": 1}, read_timeout=PATIENCE_SECONDS, proxies={}),
+            config=Config(
+                retries={"total_max_attempts": attempts}, read_timeout=PATIENCE_SECONDS, proxies={}
+            ),
         )
 
     # Volumes.

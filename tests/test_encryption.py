@@ -144,7 +144,9 @@ def test_s3_is_told_the_truth_about_encryption(make_node):
     assert "ServerSideEncryption" not in s3.put_object(**where)
     assert "NotFound" in refusal(s3.get_bucket_encryption, Bucket="box")
     node.run("tenant", "set", "default", "--encrypt")
-    assert s3.put_object(**where, Body=b"x", ServerSideEncryption="AES256")["ServerSideEncryption"] == "AES256"
+    assert (
+        s3.put_object(**where, Body=b"x", ServerSideEncryption="AES256")["ServerSideEncryption"] == "AES256"
+    )
     assert s3.head_object(**where)["ServerSideEncryption"] == "AES256"
     assert refusal(s3.put_object, **where, ServerSideEncryption="aws:kms") == "NotImplemented"
     configuration = s3.get_bucket_encryption(Bucket="box")["ServerSideEncryptionConfiguration"]

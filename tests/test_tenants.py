@@ -146,7 +146,9 @@ def test_each_protocol_reports_a_full_quota_in_its_own_words(gateway, node, tmp_
         assert str(error) == "DQUOT"
         new = v4.guarded(mode=0o666)
         _, error = overflow(
-            lambda at, data: nfs4.on(nfs4.open(top4, f"four{at}", new).handle, v4.write(v4.ANONYMOUS, 0, data))
+            lambda at, data: nfs4.on(
+                nfs4.open(top4, f"four{at}", new).handle, v4.write(v4.ANONYMOUS, 0, data)
+            )
         )
         assert str(error) == "DQUOT"
     with Mount(node, f"{tenant}-s", tmp_path / "mount") as mount:
@@ -196,7 +198,14 @@ def test_a_limit_is_never_exceeded_and_can_be_lifted(node):
 def test_bad_settings_are_refused_and_change_nothing(node):
     tenant = new_tenant(node)
     before = node.json("tenant", "show", tenant)
-    for flags in ["--quota 1", "--compress gzip", "--iops -1", "--bandwidth 1", "--burst 1d", "--quota 2M --reserve 3M"]:
+    for flags in [
+        "--quota 1",
+        "--compress gzip",
+        "--iops -1",
+        "--bandwidth 1",
+        "--burst 1d",
+        "--quota 2M --reserve 3M",
+    ]:
         node.refuses("tenant", "set", tenant, "--dedupe", *flags.split())
     assert node.json("tenant", "show", tenant) | {"used_bytes": 0} == before | {"used_bytes": 0}
     assert "--tenant" in node.refuses("token", "create", "t", "--role", "tenant-admin")

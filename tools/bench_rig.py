@@ -167,7 +167,8 @@ def node_with(
         for number, (size_bytes, kind) in enumerate(drives)
     ]
     try:
-        node.start(*(f"--{port}-port=0" for port in ("nbd", "s3", "nfs", "mount", "admin")), *named, *flags)
+        ports = ["nbd", "iscsi", "nvme", "s3", "nfs", "mount", "admin"]
+        node.start(*(f"--{port}-port=0" for port in ports), *named, *flags)
         node.ask("pool", "create", POOL, *pool)
         yield node
     except SystemExit as failure:

@@ -102,8 +102,19 @@ fn shortened(text: &str) -> String {
 /// Only an object is kept, as anything else may be a password in the wrong place.
 fn recorded(body: &[u8]) -> serde_json::Map<String, Value> {
     let mut fields: serde_json::Map<_, _> = serde_json::from_slice(body).unwrap_or_default();
-    fields.retain(|name, value: &mut Value| !value.is_null() && !name.to_ascii_lowercase().contains("pass"));
+    strip(&mut fields);
     fields
+}
+
+fn strip(fields: &mut serde_json::Map<String, Value>) {
+    fields.retain(|name, value| {
+        let name = name.to_ascii_lowercase();
+        value.as_object_mut().into_iter().for_each(strip);
+        let is_secret = name.contains("pass")
+            || name.contains("secret")
+            || name.ends_with("chap") && (value.is_string() || value.is_array());
+        !value.is_null() && !is_secret
+    });
 }
 
 pub(crate) async fn admit(

@@ -14,9 +14,9 @@ use hyper_util::service::TowerToHyperService;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::task::{JoinHandle, JoinSet};
+use varve_listen::Acceptor;
 use varve_node::{MountKey, Node};
 
 /// Further connections wait in the kernel's backlog.
@@ -63,6 +63,8 @@ pub struct Config {
     pub volume_uris: VolumeUris,
     pub objects: ObjectGateway,
     pub shares: ShareGateways,
+    /// How initiators reach the cluster.
+    pub site: Arc<dyn varve_fabric::Site>,
     /// `None` on a single machine.
     pub join_tokens: Option<JoinTokens>,
     /// Reported in the status; [`crate::scrub_on_schedule`] keeps to it.
@@ -77,7 +79,7 @@ pub struct Server {
 
 impl Server {
     /// Serves on the current tokio runtime.
-    pub fn start(listener: TcpListener, node: Node, config: Config) -> Server {
+    pub fn start(listener: Acceptor, node: Node, config: Config) -> Server {
         let operations = Arc::new(Semaphore::new(MAX_OPERATIONS as usize));
         let known = node.clone();
         let authenticate = Arc::new(move |secret: &str| known.authenticate(secret));
@@ -103,7 +105,7 @@ impl Server {
     }
 }
 
-async fn accept(listener: TcpListener, router: Router) {
+async fn accept(mut listener: Acceptor, router: Router) {
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(MAX_HEADER_BYTES);
     let mut connections = JoinSet::new();

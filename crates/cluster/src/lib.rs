@@ -18,7 +18,7 @@ mod tenant;
 pub use embedded::Embedded;
 pub use ids::{DriveId, Epoch, NodeId, PoolId, StoreId};
 pub use lease::{Holder, LEASE_TIME, Lease, LeaseRecord};
-pub use map::{DriveClass, DriveRecord, FailureDomain, Map, NodeRecord, Recovery};
+pub use map::{AddressRecord, DriveClass, DriveRecord, FailureDomain, Map, NodeRecord, Recovery};
 pub use memory::{Memory, Mishap};
 pub use pool::{CephRecord, ColdRecord, Flash, PoolRecord, Protection};
 pub use rate::{Rate, changed};

@@ -62,6 +62,30 @@ pub struct Map {
     pub vaults: Vec<VaultRecord>,
     #[prost(message, repeated, tag = "21")]
     pub tokens: Vec<TokenRecord>,
+    #[prost(message, repeated, tag = "22")]
+    pub addresses: Vec<AddressRecord>,
+    #[prost(uint32, tag = "23")]
+    pub last_address: u32,
+    /// The name under which the floating addresses are handed out, or empty.
+    #[prost(string, tag = "24")]
+    pub dns_name: String,
+}
+
+/// A floating address.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct AddressRecord {
+    #[prost(uint32, tag = "1")]
+    pub id: u32,
+    /// With the length of its prefix.
+    #[prost(string, tag = "2")]
+    pub network: String,
+    #[prost(string, tag = "3")]
+    pub interface: String,
+    /// The node that is to hold it, and the one that does whenever it can. Zero is none.
+    #[prost(uint32, tag = "4")]
+    pub node: u32,
+    #[prost(uint32, tag = "5")]
+    pub home: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
@@ -94,6 +118,11 @@ pub struct NodeRecord {
     /// Where `varve mount` reaches it. Empty while that port is off.
     #[prost(string, tag = "9")]
     pub mount_address: String,
+    /// The same for initiators.
+    #[prost(string, tag = "10")]
+    pub iscsi_address: String,
+    #[prost(string, tag = "11")]
+    pub nvme_address: String,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

@@ -12,7 +12,7 @@ use std::time::Duration;
 use varve_client::{Client, Operation};
 use varve_cluster::{Map, NameRecord, NodeId, PoolId, Rate, StoreId, StoreRecord, Versioned};
 use varve_io::{Error, ErrorKind, Result, error};
-use varve_store::{Dataset, DatasetId, Moment, Snapshot, Store};
+use varve_store::{Dataset, DatasetId, Identity, Moment, Snapshot, Store};
 
 const STORES_AT_ONCE: usize = 64;
 
@@ -29,6 +29,8 @@ pub struct Target {
     pub store: StoreId,
     pub dataset: DatasetId,
     pub moment: Moment,
+    /// The gateway fills it in.
+    pub client: Option<Identity>,
     pub(crate) last_rollback: Option<u64>,
     /// The tenant and the identity whose limits its requests count against.
     pub(crate) payer: Option<(String, u64)>,
@@ -54,7 +56,7 @@ fn check_kind(wanted: Option<Kind>, name: &str, found: Kind) -> Result<()> {
     }
 }
 
-pub(crate) fn named(store: &Store, kind: Option<Kind>, name: &str) -> Result<Rc<Dataset>> {
+pub fn named(store: &Store, kind: Option<Kind>, name: &str) -> Result<Rc<Dataset>> {
     store.check()?;
     let dataset = store.catalog().named(name).cloned().ok_or_else(|| no_dataset(kind, name))?;
     check_kind(kind, name, Attributes::read(&dataset.attributes)?.kind())?;
@@ -119,6 +121,7 @@ impl Operation for Find {
             store: store.id(),
             dataset: dataset.id(),
             moment,
+            client: None,
             last_rollback: dataset.last_rollback(),
             payer: Some((store.tenant().to_owned(), identity)),
             rate,

@@ -13,7 +13,7 @@ mod session;
 pub mod usage;
 
 pub use attributes::{Attributes, DatasetInfo, Kind, SnapshotInfo};
-pub use directory::{Target, describe, find, find_as, list, no_dataset, restore_names, store_of};
+pub use directory::{Target, describe, find, find_as, list, named, no_dataset, restore_names, store_of};
 pub use rules::{MAX_SIZE_BYTES, allows, check_name, check_size, loopback_only, networks};
 pub use session::attach;
 

@@ -17,7 +17,7 @@ impl Operation for Open {
     type Reply = u64;
 
     async fn run(self, store: &Store) -> Result<u64> {
-        let Self(Target { kind, dataset, moment, last_rollback, .. }, attach) = self;
+        let Self(Target { kind, dataset, moment, last_rollback, client, .. }, attach) = self;
         let _catalog = store.lock_catalog().await;
         store.check()?;
         let unchanged = store.catalog().get(dataset).is_some_and(|found| match moment {
@@ -28,7 +28,18 @@ impl Operation for Open {
             true => {
                 let clock = attach.run(store, dataset, moment).await?;
                 let is_copy = store.catalog().get(dataset).is_some_and(|found| is_arriving(found));
-                store.sessions().get(attach.session())?.is_beyond_quota.set(is_copy);
+                let session = store.sessions().get(attach.session())?;
+                session.is_beyond_quota.set(is_copy);
+                if let Some(client) = client {
+                    let older = store.sessions().matching(|other| {
+                        attach.is_first() && other.dataset == dataset && other.client.get() == Some(&client)
+                    });
+                    session.client.get_or_init(|| client);
+                    if !older.is_empty() {
+                        older.iter().for_each(|older| store.sessions().evict(older));
+                        store.settle().await?;
+                    }
+                }
                 Ok(clock)
             }
             false if is_leaving(store, dataset) => Err(interrupted()),

@@ -14,7 +14,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -51,7 +51,7 @@ pub trait Peers: Send + Sync {
 }
 
 pub struct Listeners {
-    listener: std::net::TcpListener,
+    listener: varve_listen::Port,
     address: SocketAddr,
     acceptor: TlsAcceptor,
     memory_bytes: u64,
@@ -91,14 +91,18 @@ impl Listeners {
                 varve_listen::tcp_advice(&cause)
             )
         };
-        let listener = varve_listen::bind_tcp(address).map_err(failed)?;
+        let listener = varve_listen::Port::bind(address).map_err(failed)?;
         let acceptor = handshake::acceptor()
             .map_err(|cause| error!(Unavailable, "cannot make a certificate for the mount port: {cause}"))?;
-        Ok(Self { address: listener.local_addr().map_err(failed)?, listener, acceptor, memory_bytes })
+        Ok(Self { address: listener.address(), listener, acceptor, memory_bytes })
     }
 
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    pub fn aliases(&self) -> varve_listen::Aliases {
+        self.listener.aliases()
     }
 
     pub fn serve(self, cores: &Cores, clock: Clock, peers: Arc<dyn Peers>) -> Server {
@@ -157,8 +161,8 @@ impl Port {
         }
     }
 
-    async fn listen(self: &Arc<Self>, listener: std::net::TcpListener, doors: Vec<mpsc::Sender<Arrival>>) {
-        let (listener, doors) = match TcpListener::from_std(listener) {
+    async fn listen(self: &Arc<Self>, listener: varve_listen::Port, doors: Vec<mpsc::Sender<Arrival>>) {
+        let (mut listener, doors) = match listener.listen() {
             Ok(listener) => (listener, Rc::new(doors)),
             Err(error) => return tracing::error!("cannot serve mounts: {error}; restart the node"),
         };

@@ -5,13 +5,13 @@
 
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
 use socket2::{Domain, SockAddr, Socket, Type};
-use varve_listen::{BACKLOG, bind_tcp};
+use varve_listen::{Aliases, BACKLOG, Port};
 
 use crate::config::{BindError, Config, Limits, MIN_MEMORY_BYTES};
 use crate::export::Backend;
@@ -20,7 +20,7 @@ use crate::tls::Security;
 
 /// Sockets that are bound, but not yet served. Clients that connect meanwhile wait.
 pub struct Listeners {
-    pub(crate) tcp: Option<TcpListener>,
+    pub(crate) tcp: Option<Port>,
     pub(crate) unix: Option<(UnixListener, SocketFile)>,
     pub(crate) security: Option<Security>,
     pub(crate) memory_bytes: u64,
@@ -36,7 +36,7 @@ impl Listeners {
         let security = config.tls.as_ref().map(Security::load).transpose()?;
         let tcp = config
             .tcp
-            .map(|address| bind_tcp(address).map_err(|cause| BindError::Tcp { address, cause }))
+            .map(|address| Port::bind(address).map_err(|cause| BindError::Tcp { address, cause }))
             .transpose()?;
         let unix = config
             .unix
@@ -52,7 +52,11 @@ impl Listeners {
 
     /// The TCP address, with the port that the kernel picked if 0 was asked for.
     pub fn tcp_address(&self) -> Option<SocketAddr> {
-        self.tcp.as_ref()?.local_addr().ok()
+        self.tcp.as_ref().map(Port::address)
+    }
+
+    pub fn aliases(&self) -> Option<Aliases> {
+        self.tcp.as_ref().map(Port::aliases)
     }
 
     /// Starts serving on the backend's cores, and returns at once. The backend of a node is its

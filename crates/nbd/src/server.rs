@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use socket2::{SockRef, TcpKeepalive};
-use tokio::net::{TcpListener, UnixListener};
+use tokio::net::UnixListener;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -117,7 +117,7 @@ pub(crate) fn start<B: Backend>(listeners: Listeners, backend: &B) -> Server {
             let memory = CoreMemory::new(arena_bytes / count);
             let core = Rc::new(Core { index, gateway, exports, memory, doors });
             if let Some(tcp) = tcp {
-                spawn_local(core.clone().listen(TcpListener::from_std(tcp).map(Listener::Tcp), None));
+                spawn_local(core.clone().listen(tcp.listen().map(Listener::Tcp), None));
             }
             if let Some((unix, file)) = unix {
                 spawn_local(
@@ -133,13 +133,13 @@ pub(crate) fn start<B: Backend>(listeners: Listeners, backend: &B) -> Server {
 }
 
 enum Listener {
-    Tcp(TcpListener),
+    Tcp(varve_listen::Acceptor),
     Unix(UnixListener),
 }
 
 impl Listener {
     /// The address is `None` for a client of the Unix socket.
-    async fn accept(&self) -> io::Result<(Socket, Option<SocketAddr>)> {
+    async fn accept(&mut self) -> io::Result<(Socket, Option<SocketAddr>)> {
         match self {
             Self::Tcp(listener) => {
                 let (socket, address) = listener.accept().await?;
@@ -174,7 +174,7 @@ struct Core<E: Exports> {
 
 impl<E: Exports> Core<E> {
     async fn listen(self: Rc<Self>, listener: io::Result<Listener>, file: Option<SocketFile>) {
-        let listener = match listener {
+        let mut listener = match listener {
             Ok(listener) => listener,
             Err(error) => return tracing::error!("cannot serve NBD: {error}; restart the node"),
         };

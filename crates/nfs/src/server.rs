@@ -14,13 +14,13 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use socket2::{SockRef, TcpKeepalive};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, timeout};
 use varve_client::Cores;
 use varve_cluster::Lease;
-use varve_listen::{bind_tcp, tcp_advice};
+use varve_listen::{Port, tcp_advice};
 use varve_share::{Clock, Files, Shares};
 
 use crate::budget::{Account, Limit};
@@ -64,7 +64,7 @@ pub enum BindError {
 
 /// A port that is bound, but not yet served. Clients that connect meanwhile wait.
 pub struct Listeners {
-    listener: std::net::TcpListener,
+    listener: Port,
     config: Config,
 }
 
@@ -75,14 +75,18 @@ impl Listeners {
             return Err(BindError::Memory(config.memory_bytes));
         }
         let failed = |cause| BindError::Tcp { address: config.address, cause };
-        let listener = bind_tcp(config.address).map_err(failed)?;
-        let address = listener.local_addr().map_err(failed)?;
+        let listener = Port::bind(config.address).map_err(failed)?;
+        let address = listener.address();
         Ok(Self { listener, config: Config { address, ..config } })
     }
 
     /// With the port that the kernel picked if 0 was asked for.
     pub fn address(&self) -> SocketAddr {
         self.config.address
+    }
+
+    pub fn aliases(&self) -> varve_listen::Aliases {
+        self.listener.aliases()
     }
 
     /// Starts serving on the node's cores, and returns at once.
@@ -172,8 +176,8 @@ impl Gateway {
         }
     }
 
-    async fn listen(&self, listener: std::net::TcpListener, doors: Vec<mpsc::UnboundedSender<Arrival>>) {
-        let listener = match TcpListener::from_std(listener) {
+    async fn listen(&self, listener: Port, doors: Vec<mpsc::UnboundedSender<Arrival>>) {
+        let mut listener = match listener.listen() {
             Ok(listener) => listener,
             Err(error) => return tracing::error!("cannot serve NFS: {error}; restart the node"),
         };

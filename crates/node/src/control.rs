@@ -67,6 +67,8 @@ pub struct Seen {
     pub state_trouble: Option<String>,
     /// The ledger's last word.
     pub totals: Totals,
+    /// This node's floating addresses.
+    pub holding: Option<crate::Holding>,
 }
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

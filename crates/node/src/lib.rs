@@ -3,6 +3,7 @@
 //!
 //! Control runs on core 0. Clients' reads and writes never pass through it.
 
+mod addresses;
 mod api;
 mod assign;
 mod audit;
@@ -12,7 +13,9 @@ mod control;
 mod controller;
 mod datasets;
 mod drives;
+mod exports;
 mod fairness;
+mod floating;
 mod gather;
 mod intake;
 mod keychain;
@@ -48,9 +51,12 @@ mod terms;
 mod tokens;
 mod vault;
 
+pub use addresses::{AddressInfo, parse_floating};
 pub use api::Node;
 pub use assign::{Posting, Seat, assign};
 pub use audit::{AuditEntry, AuditLog, AuditQuery};
+pub use exports::Ports;
+pub use floating::{Assignment, Holding};
 pub use keychain::SecretInfo;
 pub use keys::{Issued, KeyInfo, Narrowing};
 pub use member::{FIRST_NODE, Membership, Quorum, Roster, admit_node};

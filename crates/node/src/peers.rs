@@ -37,12 +37,15 @@ pub struct Status {
     pub lapsed: bool,
     /// Open, or being opened or closed.
     pub stores: Vec<StoreId>,
+    /// `None` unless its gateways are up.
+    pub holding: Option<crate::Holding>,
 }
 
 impl Control {
     pub fn status(&self) -> Status {
-        let inventory = self.shelf.inventory();
+        let (inventory, holding) = (self.shelf.inventory(), self.seen().holding.clone());
         Status {
+            holding,
             map_version: inventory.map.version,
             vitals: inventory.vitals(),
             outlook: self.shelf.outlook(),

@@ -35,6 +35,7 @@ pub struct Report {
     /// How long a node may be down before its data is rebuilt elsewhere.
     pub grace_seconds: u64,
     pub quotas: Vec<QuotaReport>,
+    pub addresses: Vec<crate::AddressInfo>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

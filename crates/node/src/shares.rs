@@ -4,11 +4,10 @@ use crate::api::Node;
 use crate::control::Control;
 use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 use varve_client::Client;
-use varve_cluster::{Flash, Map, NodeId};
+use varve_cluster::{Flash, NodeId};
 use varve_dataset::manage::Change;
 use varve_dataset::{DatasetInfo, Kind};
 use varve_io::{Result, fail};
@@ -193,28 +192,8 @@ impl Node {
         self.announce_smb_if(force && self.smb_revision() > 0).await
     }
 
-    /// Tells the other nodes where mounts reach this one.
-    pub async fn publish_mount_address(&self, address: Option<SocketAddr>) -> Result<()> {
-        let (this, address) = (self.control.this(), address.map(|at| at.to_string()).unwrap_or_default());
-        if self.control.map().node(this).is_none_or(|node| node.mount_address == address) {
-            return Ok(());
-        }
-        let publish = move |map: &mut Map| {
-            map.node_mut(this).into_iter().for_each(|node| node.mount_address.clone_from(&address));
-            Ok(())
-        };
-        self.run(async move |control, _| control.change_map(publish).await).await
-    }
-
     pub fn id(&self) -> NodeId {
         self.control.this()
-    }
-
-    /// Of the other nodes that have the port on. It costs no I/O.
-    pub fn mount_addresses(&self) -> Vec<(NodeId, SocketAddr)> {
-        let map = self.control.map();
-        let others = map.nodes.iter().filter(|node| node.id != self.id().0);
-        others.filter_map(|node| Some((NodeId(node.id), node.mount_address.parse().ok()?))).collect()
     }
 }
 

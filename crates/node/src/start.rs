@@ -220,6 +220,7 @@ async fn boot(
     }
     drop(turn);
     spawn_local(crate::controller::assign_stores(control.clone()));
+    spawn_local(crate::floating::spread_addresses(control.clone()));
     spawn_local(crate::terms::follow_terms(control.clone()));
     spawn_local(crate::tally::tally(control.clone()));
     spawn_local(crate::supervise::supervise(control.clone()));

@@ -92,6 +92,7 @@ impl Control {
             quorum,
             state_trouble: state_trouble.or(unlisted),
             grace_seconds: node_grace(map).as_secs(),
+            addresses: self.addresses(),
             quotas: map.tenants.iter().filter_map(quota).collect(),
             drives,
         }

@@ -57,7 +57,9 @@ impl Node {
             (Role::ClusterAdmin, Some(_)) => {
                 fail!(Invalid, "a cluster-admin reaches all tenants; leave out the tenant")
             }
-            (Role::TenantAdmin, None) => fail!(Invalid, "a tenant-admin needs a tenant; name one with --tenant"),
+            (Role::TenantAdmin, None) => {
+                fail!(Invalid, "a tenant-admin needs a tenant; name one with --tenant")
+            }
             _ => tenant.map_or(Ok(()), |tenant| check_name("tenant", tenant))?,
         }
         let secret = random_text(&*self.control.platform, SECRET);

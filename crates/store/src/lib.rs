@@ -65,7 +65,7 @@ pub use requests::{REQUEST_WINDOW, RequestId, RequestRecords};
 pub use resources::{Resources, Tuning};
 pub use rows::{MAX_VALUE_BYTES, Scanned, just_after};
 pub use scrub::Scrubbed;
-pub use session::{STALLED_AFTER, Session, SessionId, Sessions, ended, interrupted};
+pub use session::{Identity, STALLED_AFTER, Session, SessionId, Sessions, ended, interrupted};
 pub use sizing::bulk_blocks;
 pub use span::{touched, trim_to};
 pub use store::{Store, Stretch};

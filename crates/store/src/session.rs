@@ -10,7 +10,7 @@
 use crate::catalog::Moment;
 use crate::key::DatasetId;
 use serde::{Deserialize, Serialize};
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
@@ -30,6 +30,14 @@ pub struct SessionId {
     pub attempt: u32,
 }
 
+/// Who a client says it is, where its protocol tells. A new session ends an older one with the same.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    pub name: String,
+    /// The way by which it has come.
+    pub path: String,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
     Open,
@@ -46,6 +54,9 @@ pub struct Session {
     state: Cell<State>,
     /// What it writes is counted elsewhere.
     pub is_beyond_quota: Cell<bool>,
+    pub client: OnceCell<Identity>,
+    /// Whether it may read, and whether it may write, once its dataset has worked that out.
+    pub rights: Cell<Option<(bool, bool)>>,
 }
 
 /// What a request gets from a session that cannot be resumed.
@@ -125,12 +136,9 @@ impl Sessions {
             sessions.remove(&oldest.id.caller);
         }
         let (seen, state) = (Cell::new(remote.then(Instant::now)), Cell::new(State::Open));
-        Ok(sessions
-            .insert(
-                id.caller,
-                Rc::new(Session { id, dataset, moment, seen, state, is_beyond_quota: false.into() }),
-            )
-            .is_some())
+        let (is_beyond_quota, client, rights) = Default::default();
+        let session = Session { id, dataset, moment, seen, state, is_beyond_quota, client, rights };
+        Ok(sessions.insert(id.caller, Rc::new(session)).is_some())
     }
 
     /// Also shows that its gateway is there.

@@ -1,8 +1,8 @@
 //! The top of the command line. Each command declares its own arguments in `commands`.
 
 use crate::commands::{
-    bucket, drive, key, mount, node, pool, recover, scrub, secret, share, snapshot, tenant, token, up, usage,
-    volume,
+    address, bucket, drive, key, mount, node, pool, recover, scrub, secret, share, snapshot, tenant, token,
+    up, usage, volume,
 };
 use clap::{Parser, Subcommand};
 use std::path::PathBuf;
@@ -82,6 +82,9 @@ pub enum Command {
     /// Manage the nodes of a cluster
     #[command(subcommand)]
     Node(node::Command),
+    /// Manage floating addresses, which fail over between nodes
+    #[command(subcommand)]
+    Address(address::Command),
     /// Check every copy of all data, and repair what is damaged
     Scrub(scrub::Scrub),
     /// Rebuild a lost node directory from the drives

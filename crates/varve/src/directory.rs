@@ -32,6 +32,8 @@ pub struct Endpoints {
     pub admin: Option<SocketAddr>,
     pub nbd: Option<SocketAddr>,
     pub nbd_socket: Option<PathBuf>,
+    pub iscsi: Option<SocketAddr>,
+    pub nvme: Option<SocketAddr>,
     pub nfs: Option<SocketAddr>,
     /// For `varve mount`.
     pub mount: Option<SocketAddr>,

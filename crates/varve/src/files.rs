@@ -3,11 +3,9 @@
 use crate::error::{Context, Error, Result};
 use crate::gateways::reachable;
 use crate::settings::{NFS_PORT, Settings};
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
-use tokio::task::JoinHandle;
 use varve_admin::{Mounts, ShareGateways};
 use varve_link::{Peers, Token};
 use varve_node::{ErrorKind, MountKey, Node, NodeId};
@@ -17,7 +15,6 @@ use varve_smb::Smb;
 const LEAST_MEMORY_BYTES: u64 = 16 << 20;
 /// A mount learns of the other nodes from the first that answers.
 const TOKEN_ADDRESSES: usize = 8;
-const PUBLISH_TIME: Duration = Duration::from_secs(2);
 
 /// Bound, but not yet served.
 pub struct Ports {
@@ -29,7 +26,6 @@ pub struct Servers {
     nfs: Option<varve_nfs::Server>,
     link: Option<varve_link::Server>,
     smb: Smb,
-    publishing: JoinHandle<()>,
 }
 
 impl Ports {
@@ -57,22 +53,23 @@ impl Ports {
         self.link.as_ref().map(|listeners| reachable(listeners.address()))
     }
 
-    /// `encrypts` is the cluster's choice, and `None` on a single machine.
+    pub fn aliases(&self) -> [Option<varve_listen::Aliases>; 2] {
+        [
+            self.nfs.as_ref().map(varve_nfs::Listeners::aliases),
+            self.link.as_ref().map(varve_link::Listeners::aliases),
+        ]
+    }
+
+    /// Mounts reach this node at `own`. `encrypts` is the cluster's choice, and `None` on a single machine.
     pub async fn serve(
         self,
         node: &Node,
         settings: &Settings,
-        dir: &Path,
+        (dir, own): (&Path, Option<SocketAddr>),
         encrypts: Option<bool>,
     ) -> Result<(Servers, ShareGateways)> {
         let (cores, clock, nfs_address) = (node.cores(), varve_share::system_clock(), self.nfs_address());
-        // A node that listens everywhere has one address that other machines are known to reach.
-        let known: Option<IpAddr> = settings.cluster.listen.filter(|_| settings.listen.is_unspecified());
-        let own = self.mount_address().map(|own| SocketAddr::new(known.unwrap_or(own.ip()), own.port()));
         let nodes = Arc::new(Nodes { node: node.clone(), own, encrypts: encrypts.unwrap_or(true) });
-        let mut publishing = tokio::spawn(publish(node.clone(), own, encrypts.is_some()));
-        // So that a token that is made right after `ready` names this node.
-        let _ = tokio::time::timeout(PUBLISH_TIME, &mut publishing).await;
 
         let mounts = nodes.clone();
         let config = varve_smb::Config {
@@ -85,7 +82,6 @@ impl Ports {
             nfs: self.nfs.map(|listeners| listeners.serve(&cores, clock.clone())),
             link: self.link.map(|listeners| listeners.serve(&cores, clock, nodes.clone())),
             smb: smb.clone(),
-            publishing,
         };
         Ok((servers, ShareGateways { nfs: nfs_address, mounts: nodes, smb }))
     }
@@ -93,7 +89,6 @@ impl Ports {
 
 impl Servers {
     pub async fn stop(self) {
-        self.publishing.abort();
         // Its mounts write back through the port for mounts.
         self.smb.stop().await;
         if let Some(nfs) = self.nfs {
@@ -102,13 +97,6 @@ impl Servers {
         if let Some(link) = self.link {
             link.stop().await;
         }
-    }
-}
-
-async fn publish(node: Node, address: Option<SocketAddr>, has_peers: bool) {
-    while has_peers && let Err(error) = node.publish_mount_address(address).await {
-        tracing::debug!("cannot publish the address for mounts yet: {error}");
-        tokio::time::sleep(PUBLISH_TIME).await;
     }
 }
 
@@ -124,7 +112,9 @@ impl Peers for Nodes {
     }
 
     fn all(&self) -> Vec<(NodeId, SocketAddr)> {
-        self.own.map(|own| (self.this(), own)).into_iter().chain(self.node.mount_addresses()).collect()
+        let others =
+            self.node.peer_ports().into_iter().filter_map(|(node, ports)| Some((node, ports.mount?)));
+        self.own.map(|own| (self.this(), own)).into_iter().chain(others).collect()
     }
 
     fn encrypts(&self) -> bool {

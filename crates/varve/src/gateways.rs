@@ -1,24 +1,28 @@
 //! The sockets that a node listens on, and the URIs that lead to them.
 
 use crate::directory::Endpoints;
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 use crate::settings::{Settings, TlsMode};
-use crate::{files, objects};
+use crate::{files, objects, san};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use tokio::net::TcpListener;
+use std::time::Duration;
+use tokio::task::JoinHandle;
+use varve_listen::{Aliases, Port};
+use varve_node::Node;
 
 /// Bound, but not yet served.
 pub struct Sockets {
-    pub admin: Option<TcpListener>,
+    pub admin: Option<Port>,
     pub nbd: varve_nbd::Listeners,
+    pub san: san::Ports,
     pub files: files::Ports,
     pub objects: Option<objects::Port>,
     pub endpoints: Endpoints,
 }
 
 impl Sockets {
-    pub async fn bind(settings: &Settings, nbd_memory_bytes: u64) -> Result<Sockets> {
+    pub fn bind(settings: &Settings, nbd_memory_bytes: u64) -> Result<Sockets> {
         let address = |port| SocketAddr::new(settings.listen, port);
         let nbd = varve_nbd::Listeners::bind(varve_nbd::Config {
             tcp: settings.nbd_port.map(address),
@@ -28,30 +32,67 @@ impl Sockets {
         })
         .map_err(|error| Error::new("system", error.to_string()))?;
 
-        let admin = match settings.admin_port.map(address) {
-            Some(address) => Some(TcpListener::bind(address).await.map_err(|error| {
-                let advice = "choose another --admin-port or --listen address";
-                Error::new(
-                    "system",
-                    format!("cannot listen for the admin API on {address}: {error}; {advice}"),
-                )
-            })?),
-            None => None,
-        };
-        let admin_address =
-            admin.as_ref().map(TcpListener::local_addr).transpose().context("the admin socket")?;
+        let admin = bind_port(settings, settings.admin_port, "the admin API", "--admin-port")?;
+        let san = san::Ports::bind(settings)?;
+        let at = |port: &Option<Port>| port.as_ref().map(|port| reachable(port.address()));
         let objects = objects::Port::bind(settings)?;
         let files = files::Ports::bind(settings)?;
         let endpoints = Endpoints {
-            admin: admin_address.map(reachable),
+            admin: at(&admin),
+            iscsi: at(&san.iscsi),
+            nvme: at(&san.nvme),
             nbd: nbd.tcp_address().map(reachable),
             nbd_socket: settings.nbd_socket.clone(),
             nfs: files.nfs_address(),
             mount: files.mount_address(),
             s3: objects.as_ref().map(|port| reachable(port.address())),
         };
-        Ok(Sockets { admin, nbd, files, objects, endpoints })
+        Ok(Sockets { admin, nbd, san, files, objects, endpoints })
     }
+
+    /// Sets the floating addresses of each TCP port.
+    pub fn aliases(&self) -> Vec<Aliases> {
+        let plain = [&self.admin, &self.san.iscsi, &self.san.nvme].into_iter().flatten().map(Port::aliases);
+        let others = [self.nbd.aliases(), self.objects.as_ref().map(objects::Port::aliases)];
+        plain.chain(others.into_iter().chain(self.files.aliases()).flatten()).collect()
+    }
+}
+
+pub fn bind_port(settings: &Settings, port: Option<u16>, what: &str, flag: &str) -> Result<Option<Port>> {
+    let Some(address) = port.map(|port| SocketAddr::new(settings.listen, port)) else { return Ok(None) };
+    Port::bind(address).map(Some).map_err(|error| {
+        let advice = varve_listen::tcp_advice(&error);
+        Error::new(
+            "system",
+            format!("cannot listen for {what} on {address}: {error}; {advice} ({flag} PORT, or off)"),
+        )
+    })
+}
+
+/// As other machines know them. A node that listens everywhere has one address that they are known to reach.
+pub fn public_ports(settings: &Settings, endpoints: &Endpoints) -> varve_node::Ports {
+    let known = settings.cluster.listen.filter(|_| settings.listen.is_unspecified());
+    let public =
+        |own: Option<SocketAddr>| own.map(|own| SocketAddr::new(known.unwrap_or(own.ip()), own.port()));
+    varve_node::Ports {
+        mount: public(endpoints.mount),
+        iscsi: public(endpoints.iscsi),
+        nvme: public(endpoints.nvme),
+    }
+}
+
+/// Tells the other nodes, and waits a little for that, so that a token made right after `ready` names this one.
+pub async fn publish(node: &Node, ports: varve_node::Ports) -> JoinHandle<()> {
+    const PUBLISH_TIME: Duration = Duration::from_secs(2);
+    let node = node.clone();
+    let mut publishing = tokio::spawn(async move {
+        while let Err(error) = node.publish_ports(ports).await {
+            tracing::debug!("cannot publish this node's ports yet: {error}");
+            tokio::time::sleep(PUBLISH_TIME).await;
+        }
+    });
+    let _ = tokio::time::timeout(PUBLISH_TIME, &mut publishing).await;
+    publishing
 }
 
 /// A socket bound to every address is reached from this machine by loopback.

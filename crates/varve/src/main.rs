@@ -7,11 +7,13 @@ mod commands;
 mod directory;
 mod error;
 mod files;
+mod floating;
 mod forming;
 mod gateways;
 mod objects;
 mod output;
 mod process;
+mod san;
 mod settings;
 
 use clap::Parser;

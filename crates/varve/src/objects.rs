@@ -37,6 +37,10 @@ impl Port {
         self.listeners.address()
     }
 
+    pub fn aliases(&self) -> varve_listen::Aliases {
+        self.listeners.aliases()
+    }
+
     pub fn serve(self, node: &Node, settings: &Settings) -> Server {
         let (Port { listeners, swift }, cores) = (self, node.cores());
         let memory_bytes = (settings.memory_bytes / 16).max(LEAST_MEMORY_BYTES) / cores.count() as u64;

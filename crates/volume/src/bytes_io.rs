@@ -3,6 +3,7 @@
 //! Invariant: a block that is only partly written is read, changed and written back under a lock
 //! that keeps every other write off it. Otherwise one of two writes to its halves could be lost.
 
+use crate::exports::{Intent, entitled};
 use bytes::Bytes;
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
@@ -23,7 +24,7 @@ pub struct Extent {
     pub hole: bool,
 }
 
-fn key(session: &Session, block: u64) -> Key {
+pub fn key(session: &Session, block: u64) -> Key {
     Key::new(session.dataset, 0, block)
 }
 
@@ -87,7 +88,7 @@ impl Operation for Write {
 
     async fn run(self, store: &Store) -> Result<()> {
         let (id, offset, data) = (self.id, self.offset, self.data.into_bytes());
-        let (session, length) = (store.sessions().get(self.session)?, data.len() as u64);
+        let (session, length) = (entitled(store, self.session, Intent::Write)?, data.len() as u64);
         if length == 0 {
             return Ok(());
         }
@@ -126,7 +127,7 @@ impl Operation for Zero {
 
     async fn run(self, store: &Store) -> Result<()> {
         let Self { id, offset, length, .. } = self;
-        let (session, blocks) = (store.sessions().get(self.session)?, touched(offset, length));
+        let (session, blocks) = (entitled(store, self.session, Intent::Write)?, touched(offset, length));
         let access = if (offset | length).is_multiple_of(BLOCK) { Access::Shared } else { Access::Alone };
         let _range = store.lock(key(&session, blocks.start)..key(&session, blocks.end), access).await;
         let [head, whole, tail] = split(offset, length);
@@ -158,7 +159,7 @@ impl Operation for Commit {
     type Reply = ();
 
     async fn run(self, store: &Store) -> Result<()> {
-        let session = store.sessions().get(self.session)?;
+        let session = entitled(store, self.session, Intent::Write)?;
         let first = key(&session, self.offset / BLOCK);
         let _range = store.lock(first..first.plus(self.placed.blocks.into()), Access::Shared).await;
         store.commit_placed(&session, self.id, first, self.placed).await
@@ -181,7 +182,7 @@ impl Operation for Read {
     }
 
     async fn run(self, store: &Store) -> Result<Found> {
-        let session = store.sessions().get(self.session)?;
+        let session = entitled(store, self.session, Intent::Read)?;
         let (first, blocks) = (key(&session, self.blocks.start), self.blocks.end - self.blocks.start);
         if !self.may_locate || !session.is_remote() {
             return Ok(Found::Data(Attached(store.read(first, blocks, session.moment).await?)));
@@ -202,7 +203,8 @@ impl Operation for Extents {
     type Reply = Vec<Extent>;
 
     async fn run(self, store: &Store) -> Result<Vec<Extent>> {
-        let (session, blocks) = (store.sessions().get(self.session)?, touched(self.offset, self.length));
+        let (session, blocks) =
+            (entitled(store, self.session, Intent::Read)?, touched(self.offset, self.length));
         if self.length == 0 {
             return Ok(vec![]);
         }

@@ -3,7 +3,7 @@
 //! Core 0 accepts, and gives each connection to the core that has the fewest. The kernel's own
 //! spreading is by hash, which is uneven for the dozen connections of a typical client.
 
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpStream};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
@@ -14,7 +14,7 @@ use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 use varve_client::{Client, Cores};
 use varve_io::LocalFuture;
-use varve_listen::{Security, Unusable, bind_tcp};
+use varve_listen::{Port, Security, Unusable};
 
 use crate::config::{BindError, Config, Limits};
 use crate::{Request, Response, connection};
@@ -28,7 +28,7 @@ pub(crate) type Handler = Box<dyn Fn(Request) -> LocalFuture<'static, Response>>
 
 /// A port that is bound, but not yet served. Clients that connect meanwhile wait.
 pub struct Listeners {
-    listener: TcpListener,
+    listener: Port,
     address: SocketAddr,
     security: Option<Security>,
     limits: Limits,
@@ -41,8 +41,8 @@ impl Listeners {
         let security =
             security.map_err(|Unusable { role, path, cause }| BindError::Tls { role, path, cause })?;
         let failed = |cause| BindError::Tcp { address, cause };
-        let listener = bind_tcp(address).map_err(failed)?;
-        let address = listener.local_addr().map_err(failed)?;
+        let listener = Port::bind(address).map_err(failed)?;
+        let address = listener.address();
         Ok(Self { listener, address, security, limits: Limits::default() })
     }
 
@@ -54,6 +54,10 @@ impl Listeners {
     /// With the port that the kernel picked, if 0 was asked for.
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    pub fn aliases(&self) -> varve_listen::Aliases {
+        self.listener.aliases()
     }
 
     /// Starts serving, and returns at once. `make` runs once on each core, and gives its handler.
@@ -154,14 +158,14 @@ struct Arrival {
 }
 
 struct Entrance {
-    listener: TcpListener,
+    listener: Port,
     doors: Vec<mpsc::UnboundedSender<Arrival>>,
     _place: OwnedSemaphorePermit,
 }
 
 impl Entrance {
     async fn admit(self, gateway: &Gateway) {
-        let listener = match tokio::net::TcpListener::from_std(self.listener) {
+        let mut listener = match self.listener.listen() {
             Ok(listener) => listener,
             Err(error) => return tracing::error!("cannot serve S3 and Swift: {error}; restart the node"),
         };

@@ -7,6 +7,7 @@ use crate::words::{bytes, count};
 use serde::{Deserialize, Serialize};
 use varve_node::{DriveReport, DriveState, FailureDomain, PoolReport, Report};
 
+mod addresses;
 mod cluster;
 mod tenants;
 #[cfg(test)]
@@ -62,6 +63,7 @@ pub fn assess(report: &Report) -> Health {
         found.check_room(pool);
     }
     found.check_tenants();
+    found.check_addresses();
     found.check_node(report);
     let mut problems = found.problems;
     problems.sort_by_key(|problem| problem.severity);

@@ -1,7 +1,9 @@
 //! The routes of `/api/v1`. They are a promise: one may be added, but none changed or removed.
 
+mod addresses;
 mod buckets;
 mod drives;
+mod exports;
 mod keys;
 mod nodes;
 mod pools;
@@ -35,6 +37,7 @@ pub(crate) struct Api {
     volume_uris: VolumeUris,
     objects: ObjectGateway,
     shares: ShareGateways,
+    site: Arc<dyn varve_fabric::Site>,
     scrub_every: Option<Duration>,
     join_tokens: Option<JoinTokens>,
     /// Drives being added, by path, and datasets changing pool, by name.
@@ -46,10 +49,10 @@ pub(crate) struct Api {
 impl Api {
     pub fn new(
         node: Node,
-        Config { volume_uris, objects, shares, join_tokens, scrub_every, .. }: Config,
+        Config { volume_uris, objects, shares, site, join_tokens, scrub_every, .. }: Config,
     ) -> Api {
         let (preparing, moving, pace) = Default::default();
-        Api { node, volume_uris, objects, shares, scrub_every, join_tokens, preparing, moving, pace }
+        Api { node, volume_uris, objects, shares, site, scrub_every, join_tokens, preparing, moving, pace }
     }
 
     fn nfs_uris(&self, path: &str) -> Vec<String> {
@@ -134,6 +137,13 @@ pub(crate) fn router(api: Api) -> Router {
         .route("/volumes/{name}/allow", put(volumes::allow).patch(volumes::edit_allow))
         .route("/volumes/{name}/move", post(volumes::relocate))
         .route("/volumes/{name}/flash", put(volumes::set_flash))
+        .route("/volumes/{name}/exports", get(exports::list))
+        .route("/volumes/{name}/exports/{protocol}", patch(exports::export).delete(exports::unexport))
+        .route("/volumes/{name}/reservations", get(exports::reservations).delete(exports::clear_reservations))
+        .route("/addresses", get(addresses::list).post(addresses::add))
+        .route("/addresses/{ip}", delete(addresses::remove))
+        .route("/addresses/{ip}/move", post(addresses::relocate))
+        .route("/dns-name", put(addresses::set_name))
         .route("/shares", get(shares::list).post(shares::create))
         .route("/shares/{name}", get(shares::show).delete(shares::delete))
         .route("/shares/{name}/limit", put(shares::set_limit))

@@ -3,9 +3,11 @@
 //! A field may be added, but never renamed, removed or given a new meaning. Requests refuse fields
 //! that they do not know, so that a misspelt option is never silently dropped.
 
+mod san;
 mod shares;
 mod tenants;
 
+pub use san::*;
 pub use shares::*;
 pub use tenants::*;
 

@@ -125,7 +125,7 @@ pub(crate) async fn follow(client: &Client, target: &Target) -> Result<Option<Ta
 }
 
 /// Asks the store that has the dataset, and asks again if the dataset has just left it.
-pub(crate) async fn by_name<T>(
+pub async fn by_name<T>(
     client: &Client,
     kind: Option<Kind>,
     name: &str,

@@ -137,6 +137,7 @@ impl Sender {
             store: to,
             dataset: copy,
             moment: Moment::NOW,
+            client: None,
             last_rollback: None,
             payer: None,
             rate: Default::default(),

@@ -96,7 +96,8 @@ impl Life<'_> {
     }
 
     async fn check_empty(&self) -> Check {
-        tokio::time::sleep(TIDYING).await;
+        // Deduplication first forgets its fingerprints, and the store is idle only after that.
+        tokio::time::sleep(TIDYING * if self.config.tenancy { 2 } else { 1 }).await;
         let report = self.report().await?;
         let copies = report.pools.iter().find(|pool| pool.name == self.pool()).map_or(0, |pool| pool.copies);
         let most_bytes = self.node.cores().routes().len() as u64 * u64::from(copies) * EMPTY_STORE_BYTES;

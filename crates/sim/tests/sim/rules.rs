@@ -167,7 +167,9 @@ fn blocks_of_a_revoked_grant_are_not_committed() {
                 store.id(),
                 varve_cluster::Flash::Auto,
             );
-            let mut packer = Packer::new(store.grant(&session).await.map_err(text)?, &pool, client.resources()).map_err(text)?;
+            let mut packer =
+                Packer::new(store.grant(&session).await.map_err(text)?, &pool, client.resources())
+                    .map_err(text)?;
             let placed = packer.append(&pool, &[3; BLOCK]).expect("it fits").await.map_err(text)?;
 
             // The commit is held up until a root has condemned the empty grant.

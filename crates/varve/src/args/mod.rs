@@ -3,6 +3,7 @@
 pub mod drive;
 pub mod pool;
 pub mod rate;
+pub mod secret;
 pub mod share;
 pub mod size;
 

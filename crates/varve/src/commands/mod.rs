@@ -1,9 +1,12 @@
 //! One module for each command: its arguments, its work, and what it prints.
 
+pub mod address;
 pub mod bucket;
 mod dataset;
 pub mod drive;
+mod export;
 pub mod key;
+mod lio;
 pub mod mount;
 pub mod node;
 pub mod pool;
@@ -51,6 +54,7 @@ pub async fn run(command: Command, directory: &Directory, output: Output) -> Res
         Command::Clone(clone) => clone.run(connect.await?, output).await?,
         Command::Drive(command) => command.run(connect.await?, output).await?,
         Command::Node(command) => command.run_in(directory, output).await?,
+        Command::Address(command) => command.run(connect.await?, output).await?,
         Command::Status => return status::run(connect.await?, output).await,
         Command::Scrub(scrub) => return scrub.run(connect.await?, output).await,
     }

@@ -7,8 +7,9 @@
 use crate::args::{self, drive::SYNTAX};
 use crate::directory::{Directory, Endpoints, Lock};
 use crate::error::{Context, Error, Result};
+use crate::floating::Keeping;
 use crate::forming::{self, Forming};
-use crate::gateways::{Sockets, nbd_uris};
+use crate::gateways::{Sockets, nbd_uris, public_ports, publish};
 use crate::objects;
 use crate::output::{self, Bar, Output, POLL_INTERVAL};
 use crate::process::{self, StopSignals};
@@ -66,7 +67,7 @@ impl Up {
         let lock = directory.lock()?;
         let settings = self.flags.apply(directory.read()?.unwrap_or_default())?;
         // A rehearsal, so that a taken port or a bad certificate shows before any drive is touched.
-        Sockets::bind(&settings, varve_nbd::MIN_MEMORY_BYTES).await?;
+        Sockets::bind(&settings, varve_nbd::MIN_MEMORY_BYTES)?;
         let token = lock.token()?;
 
         let cluster = tokio::select! {
@@ -164,8 +165,9 @@ impl Run<'_> {
 
     async fn serve(self, node: &Node, stop: &mut StopSignals) -> Result<Ending> {
         let Run { lock, cluster, settings, token, volumes, output } = self;
-        let Sockets { admin, nbd, files, objects, endpoints } =
-            Sockets::bind(&settings, node.gateway_memory_bytes()).await?;
+        let sockets = Sockets::bind(&settings, node.gateway_memory_bytes())?;
+        let (aliases, Sockets { admin, nbd, san, files, objects, endpoints }) = (sockets.aliases(), sockets);
+        let admin = admin.map(varve_listen::Port::listen).transpose().context("the admin socket")?;
         let volume_uris = nbd_uris(&endpoints, settings.nbd_tls);
         let volumes = tokio::select! {
             volumes = ensure_volumes(node, &volumes, &volume_uris) => volumes?,
@@ -175,17 +177,23 @@ impl Run<'_> {
         lock.write(&settings)?;
         lock.write(&endpoints)?;
 
-        let (files, shares) = files.serve(node, &settings, dir, encrypts).await?;
+        let ports = public_ports(&settings, &endpoints);
+        let publishing = if cluster.is_some() { Some(publish(node, ports).await) } else { None };
+        let (files, shares) = files.serve(node, &settings, (dir, ports.mount), encrypts).await?;
+        let fabric = san.serve(node, &settings, ports);
         let scrub_every = settings.scrub_every();
         let nbd = nbd.serve_volumes(node.cores());
         let web = objects.map(|port| port.serve(node, &settings));
         let url = endpoints.s3.map(|address| objects::url(address, settings.s3.tls));
         let objects = ObjectGateway { url, region: settings.s3.region.clone() };
         let join_tokens = cluster.map(|_| forming::join_tokens(lock.directory()));
-        let config = varve_admin::Config { token, volume_uris, objects, shares, join_tokens, scrub_every };
+        let site = fabric.site.clone();
+        let config =
+            varve_admin::Config { token, volume_uris, objects, shares, site, join_tokens, scrub_every };
         let admin = admin.map(|listener| varve_admin::Server::start(listener, node.clone(), config));
         let schedule =
             scrub_every.map(|every| tokio::spawn(varve_admin::scrub_on_schedule(node.clone(), every)));
+        let addresses = Keeping::start(node, &settings, aliases);
         announce(&node.report().await, &settings, &endpoints, &volumes, output);
 
         let ending = tokio::select! {
@@ -193,9 +201,8 @@ impl Run<'_> {
             () = node.removed() => Ending::Removed,
         };
         tracing::info!("stopping");
-        if let Some(schedule) = schedule {
-            schedule.abort();
-        }
+        [schedule, publishing].into_iter().flatten().for_each(|task| task.abort());
+        addresses.stop().await;
         if let Some(admin) = admin {
             admin.stop().await;
         }
@@ -204,7 +211,7 @@ impl Run<'_> {
                 web.stop().await;
             }
         };
-        tokio::join!(nbd.stop(), files.stop(), stop_web);
+        tokio::join!(nbd.stop(), fabric.stop(), files.stop(), stop_web);
         Ok(ending)
     }
 }
@@ -266,6 +273,8 @@ fn announce(
     let places = [
         endpoints.nbd.map(|address| format!("NBD on {address}")),
         endpoints.nbd_socket.as_ref().map(|path| format!("NBD on {}", path.display())),
+        endpoints.iscsi.map(|address| format!("iSCSI on {address}")),
+        endpoints.nvme.map(|address| format!("NVMe/TCP on {address}")),
         endpoints.nfs.map(|address| format!("NFS on {address}")),
         endpoints.mount.map(|address| format!("mounts on {address}")),
         endpoints.s3.map(|address| format!("S3 and Swift on {}", objects::url(address, settings.s3.tls))),

@@ -1,7 +1,7 @@
 //! `varve volume`.
 
 use super::dataset::{self, or_none, progress_of};
-use super::{tenant, waiting};
+use super::{export, lio, tenant, waiting};
 use crate::args::{self, size::SizeWords};
 use crate::client::Client;
 use crate::error::Result;
@@ -60,7 +60,7 @@ pub enum Command {
         #[arg(value_parser = args::name)]
         name: String,
     },
-    /// Raise a volume's size to SIZE; clients see it when they next connect
+    /// Raise a volume's size to SIZE; NBD clients see it when they next connect
     #[command(after_help = "Examples:\n  varve volume grow db 200G")]
     Grow {
         #[arg(value_parser = args::name)]
@@ -119,6 +119,42 @@ Examples:
         #[command(flatten)]
         list: AllowList,
     },
+    /// Export a volume over iSCSI or NVMe/TCP, change an export, or show how to log in
+    #[command(after_help = "\
+Examples:
+  varve volume export db --iscsi
+  varve volume export db --iscsi --initiator iqn.2004-10.com.example:web1
+  varve volume export db --iscsi --chap-user web1 --chap-secret-file secret.txt
+  varve volume export db --nvme --sector-size 4096
+  varve volume export db")]
+    Export(export::Export),
+    /// End an export, and its sessions
+    #[command(
+        mut_group("protocol", |group| group.required(true)),
+        after_help = "Examples:\n  varve volume unexport db --iscsi"
+    )]
+    Unexport {
+        #[arg(value_parser = args::name)]
+        name: String,
+        #[command(flatten)]
+        over: export::Over,
+    },
+    /// Show what initiators have reserved
+    #[command(
+        after_help = "Examples:\n  varve volume reservations db\n  varve volume reservations db --clear"
+    )]
+    Reservations {
+        #[arg(value_parser = args::name)]
+        name: String,
+        /// End them all, which lets hosts that were fenced write again
+        #[arg(long)]
+        clear: bool,
+    },
+    /// Print a configuration with which Linux's target, LIO, serves an attached volume over Fibre Channel
+    #[command(after_help = "\
+Examples:
+  varve volume lio db --wwpn 21:00:00:24:ff:00:00:01 --initiator 21:00:00:24:ff:00:00:02")]
+    Lio(lio::Lio),
 }
 
 #[derive(clap::Args)]
@@ -185,7 +221,7 @@ impl Command {
                 let size = bytes(volume.info.size_bytes);
                 output.show(
                     &volume,
-                    [format!("Volume {name} is now {size}. Clients see that when they reconnect.")],
+                    [format!("Volume {name} is now {size}. NBD clients see that when they reconnect.")],
                 )
             }
             Command::Rename { name, new_name } => {
@@ -220,6 +256,10 @@ impl Command {
                     [format!("Volume {name} now has --flash {flash}. Its data follows while it is in use.")],
                 )
             }
+            Command::Export(export) => export.run(client, output).await,
+            Command::Unexport { name, over } => export::unexport(client, output, &name, over).await,
+            Command::Reservations { name, clear } => export::reservations(client, output, &name, clear).await,
+            Command::Lio(lio) => lio.run(client, output).await,
             Command::Allow { name, list } => {
                 let volume: Dataset = list.send(client, &route(&name)).await?;
                 output.show(&volume, [format!("Volume {name} allows: {}", or_none(&volume.info.allow))])

@@ -2,6 +2,7 @@
 
 mod files;
 mod objects;
+mod san;
 mod tls;
 
 pub use files::{MOUNT_PORT, NFS_PORT, SMB_PORT};
@@ -12,6 +13,7 @@ use crate::directory::Versioned;
 use crate::error::{Error, Result};
 use files::{FileFlags, FileSettings};
 use objects::{ObjectFlags, ObjectSettings};
+use san::{SanFlags, SanSettings};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
@@ -48,6 +50,7 @@ pub struct Settings {
     pub secret_file: Option<PathBuf>,
     pub secret_command: Option<String>,
     pub files: FileSettings,
+    pub san: SanSettings,
     pub s3: ObjectSettings,
     pub cluster: ClusterSettings,
 }
@@ -95,6 +98,7 @@ impl Default for Settings {
             secret_file: None,
             secret_command: None,
             files: FileSettings::default(),
+            san: SanSettings::default(),
             s3: ObjectSettings::default(),
             cluster: ClusterSettings::default(),
         }
@@ -256,6 +260,8 @@ pub struct Flags {
     #[command(flatten)]
     files: FileFlags,
     #[command(flatten)]
+    san: SanFlags,
+    #[command(flatten)]
     s3: ObjectFlags,
 }
 
@@ -287,6 +293,7 @@ impl Flags {
                 .or(old.secret_command.filter(|_| self.secret_file.is_none())),
             secret_file: or_old(self.secret_file, old.secret_file).filter(|_| self.secret_command.is_none()),
             files: self.files.apply(old.files),
+            san: self.san.apply(old.san),
             s3: self.s3.apply(old.s3)?,
         })
     }

@@ -3,14 +3,10 @@
 use super::route;
 use crate::args;
 use crate::client::{Client, segment};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::output::{self, Output};
-use std::io::Read;
 use varve_admin::wire::{self, SmbUser};
 use varve_node::SmbUserInfo;
-
-/// More than any password that the node takes.
-const MAX_INPUT_BYTES: u64 = 4096;
 
 #[derive(clap::Subcommand)]
 #[command(
@@ -66,19 +62,7 @@ pub struct Login {
 impl Login {
     /// Without the line's end, and the byte-order mark that some editors add.
     fn password(&self) -> Result<Option<String>> {
-        if !self.password_stdin {
-            return Ok(None);
-        }
-        let mut text = String::new();
-        let read = std::io::stdin().take(MAX_INPUT_BYTES).read_to_string(&mut text);
-        read.map_err(|error| Error::invalid(format!("cannot read the password: {error}")))?;
-        let password = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
-        if password != password.trim() {
-            return Err(Error::invalid(
-                "the password begins or ends with white space, which nobody sees; remove it",
-            ));
-        }
-        Ok(Some(password.to_owned()))
+        self.password_stdin.then(|| args::secret::read("the password", std::io::stdin())).transpose()
     }
 }
 

@@ -1,0 +1,1 @@
+"""OpenStack Cinder's driver for Varve. It is `varve_cinder.driver.VarveDriver`."""

@@ -51,7 +51,7 @@ def tgt(root: Path, size_bytes: int) -> Iterator[str]:
 
 
 def rate(url: str, flags: list[str], count: int) -> float:
-    sizes = [f"--count={count}", "--depth=32", f"--buffer-size={BLOCK}", f"--step-size={STEP}"]
+    sizes = ["-c", count, "-d", 32, "-s", BLOCK, "-S", STEP]
     said = rig.run("qemu-img", "bench", "-f", "raw", "-t", "none", *sizes, *flags, url)
     return count / float(re.findall(r"completed in ([\d.]+) seconds", said)[0])
 

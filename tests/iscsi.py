@@ -111,6 +111,7 @@ class Iscsi(Stream):
         digest = "CRC32C" if digests else "None"
         self.step(0x87, HeaderDigest=digest, DataDigest=digest, **keys)
         self.digests = digests
+        assert not target or self.command(b"\0").sense == (6, 0x2900)
         return self
 
     def discover(self):

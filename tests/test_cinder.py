@@ -25,7 +25,8 @@ connection = sqlite:///{root}/cinder.db
 lock_path = {root}
 [varve]
 volume_driver = varve_cinder.driver.VarveDriver
-varve_url = http://127.0.0.1:{port}
+varve_url = https://127.0.0.1:{port}
+driver_ssl_cert_path = {authority}
 varve_token = {token}
 varve_protocol = {protocol}
 use_chap_auth = true
@@ -63,7 +64,15 @@ def logged_in(node, info, host):
 def test_a_volumes_whole_life(python, node, tmp_path, protocol):
     token = node.json("token", "create", "cinder", "--role", "cluster-admin")["token"]
     config = tmp_path / "cinder.conf"
-    config.write_text(CONFIG.format(root=tmp_path, port=node.admin_port, token=token, protocol=protocol))
+    config.write_text(
+        CONFIG.format(
+            root=tmp_path,
+            port=node.admin_port,
+            authority=node.dir / "admin.pem",
+            token=token,
+            protocol=protocol,
+        )
+    )
     command = [python, "-P", REPO / "tests/cinder_steps.py", config]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
 

@@ -42,7 +42,7 @@ def test_a_volume_is_one_disk_through_every_node(make_cluster):
             assert (
                 names[0] == names[1] != other.log_in(other_iqn).name() == other_far.log_in(other_iqn).name()
             )
-            portals = [f"{node.listen}:3260,1" for node in (two, one, three)]
+            portals = [f"{node.listen}:3260,{node.name[1:]}" for node in (two, one, three)]
             assert discovery.log_in(None).discover() == [iqn, *portals, other_iqn, *portals]
         urls = [f"iscsi://{node.listen}/{other_iqn}/0" for node in (two, three)]
         said = tool("iscsi-test-cu", "--dataloss", "--fail", "--test=ALL.MultipathIO", *urls)

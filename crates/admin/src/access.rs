@@ -39,7 +39,11 @@ fn subject(method: &Method, route: &str) -> Subject {
     let parts: Vec<_> = route.split('/').skip(1).collect();
     match parts[..] {
         ["volumes" | "shares" | "buckets"] => Subject::Listing,
-        ["keys" | "snapshots" | "audit" | "tenants"] if method == Method::GET => Subject::Listing,
+        ["whoami" | "openapi.json" | "top" | "keys" | "snapshots" | "audit" | "tenants"]
+            if method == Method::GET =>
+        {
+            Subject::Listing
+        }
         [_, "{name}", "move" | "flash"] => Subject::Cluster,
         ["volumes", "{name}", ..] => Subject::Dataset(Some(Kind::Volume)),
         ["shares", "{name}", ..] => Subject::Dataset(Some(Kind::Share)),
@@ -70,6 +74,12 @@ impl Principal {
         }
     }
 
+    pub fn check_is_clusters(&self, what: &str) -> Result<(), ApiError> {
+        self.tenant().map_or(Ok(()), |own| {
+            Err(forbidden(format!("{what} takes a cluster-admin, and this token is of the tenant {own}")))
+        })
+    }
+
     /// Fails as if another tenant's dataset were not there.
     pub async fn check_owns(&self, api: &Api, kind: Option<Kind>, name: &str) -> Result<(), ApiError> {
         match self.tenant() {
@@ -84,13 +94,11 @@ impl Principal {
         if method != Method::GET && self.0.as_ref().is_some_and(|token| token.role == Role::ReadOnly) {
             return Err(forbidden("this token is read-only"));
         }
-        match (subject, self.tenant()) {
-            (Subject::Cluster, Some(own)) => {
-                Err(forbidden(format!("that takes a cluster-admin, and this token is of the tenant {own}")))
-            }
-            (Subject::Tenant, _) => self.narrow(Some(name.to_owned())).map(drop),
-            (Subject::Dataset(kind), _) => self.check_owns(api, *kind, name).await,
-            (Subject::Cluster | Subject::Listing, _) => Ok(()),
+        match subject {
+            Subject::Cluster => self.check_is_clusters("that"),
+            Subject::Tenant => self.narrow(Some(name.to_owned())).map(drop),
+            Subject::Dataset(kind) => self.check_owns(api, *kind, name).await,
+            Subject::Listing => Ok(()),
         }
     }
 }
@@ -110,8 +118,7 @@ fn strip(fields: &mut serde_json::Map<String, Value>) {
     fields.retain(|name, value| {
         let name = name.to_ascii_lowercase();
         value.as_object_mut().into_iter().for_each(strip);
-        let is_secret = name.contains("pass")
-            || name.contains("secret")
+        let is_secret = ["pass", "secret", "webhook"].iter().any(|word| name.contains(word))
             || name.ends_with("chap") && (value.is_string() || value.is_array());
         !value.is_null() && !is_secret
     });
@@ -140,13 +147,13 @@ pub(crate) async fn admit(
     let body = to_bytes(body, usize::MAX).await.expect("the guard has read it whole");
     let (fields, mut entry) = (recorded(&body), api.node.audit_entry());
     let field = |name| fields.get(name).and_then(Value::as_str).map(shortened);
-    entry.tenant = match (principal.tenant(), subject) {
+    entry.tenant = match (principal.tenant(), &subject) {
         (Some(own), _) => Some(own.to_owned()),
         (_, Subject::Listing) => field("tenant").or(Some(varve_node::DEFAULT_TENANT.to_owned())),
         _ if route.starts_with("/tenants") => {
             Some(shortened(name)).filter(|name| !name.is_empty()).or(field("name"))
         }
-        (_, Subject::Dataset(kind)) => api.node.tenant_of(kind, name).await.ok(),
+        (_, Subject::Dataset(kind)) => api.node.tenant_of(*kind, name).await.ok(),
         _ if route.ends_with("/move") || route.ends_with("/flash") => {
             api.node.tenant_of(None, name).await.ok()
         }
@@ -157,14 +164,18 @@ pub(crate) async fn admit(
     entry.method = head.method.to_string();
     entry.path =
         head.extensions.get::<OriginalUri>().map(|uri| shortened(&uri.to_string())).unwrap_or_default();
-    entry.request =
-        if fields.is_empty() { String::new() } else { shortened(&Value::Object(fields).to_string()) };
+    entry.request = if fields.is_empty() || verdict.is_err() {
+        String::new()
+    } else {
+        shortened(&Value::Object(fields).to_string())
+    };
     let begin = async {
         verdict?;
         match api.node.audit(&entry).await {
             // Whoever has the node's directory must be able to mend a full disk.
             Err(error) if principal.0.is_some() => Err(ApiError::from(error)),
-            _ => Ok(()),
+            // The name may have changed hands while the log was written.
+            _ => principal.check(&api, &head.method, &subject, name).await,
         }
     };
     let response = match begin.await {

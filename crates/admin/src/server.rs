@@ -1,30 +1,17 @@
 //! Accepts admin connections. All that an unauthenticated peer can hold is bounded in size and time.
 
-use crate::access::Peer;
 use crate::guard::{self, Guard, MAX_OPERATIONS};
 use crate::routes::{self, Api};
 use crate::token::Token;
 use crate::wire::JoinToken;
-use axum::Router;
-use hyper::body::Incoming;
-use hyper::server::conn::http1;
-use hyper::service::{Service, service_fn};
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::Semaphore;
-use tokio::task::{JoinHandle, JoinSet};
+use tokio::task::JoinHandle;
 use varve_listen::Acceptor;
 use varve_node::{MountKey, Node};
 
-/// Further connections wait in the kernel's backlog.
-const MAX_CONNECTIONS: usize = 256;
-const MAX_HEADER_BYTES: usize = 16 << 10;
-/// Also how long an idle connection is kept.
-const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
-const ACCEPT_RETRY: Duration = Duration::from_millis(200);
 const STOP_GRACE: Duration = Duration::from_secs(5);
 /// How long a node that has left its cluster answers on, so that whoever waits for that learns of it.
 const LINGER: Duration = Duration::from_secs(2);
@@ -65,6 +52,9 @@ pub struct Config {
     pub shares: ShareGateways,
     /// How initiators reach the cluster.
     pub site: Arc<dyn varve_fabric::Site>,
+    pub watch: Arc<crate::Watch>,
+    /// If it is required, plain HTTP is taken only from this machine.
+    pub tls: varve_listen::Security,
     /// `None` on a single machine.
     pub join_tokens: Option<JoinTokens>,
     /// Reported in the status; [`crate::scrub_on_schedule`] keeps to it.
@@ -84,9 +74,18 @@ impl Server {
         let known = node.clone();
         let authenticate = Arc::new(move |secret: &str| known.authenticate(secret));
         let guard = Guard { token: config.token.clone(), authenticate, operations: operations.clone() };
+        let tls = config.tls.clone();
         let router = routes::router(Api::new(node.clone(), config))
             .layer(axum::middleware::from_fn_with_state(guard, guard::admit));
-        Server { node, acceptor: tokio::spawn(accept(listener, router)), operations }
+        Server {
+            node,
+            acceptor: tokio::spawn(crate::entrance::accept(
+                listener,
+                tls,
+                crate::dashboard::router().fallback_service(router),
+            )),
+            operations,
+        }
     }
 
     /// Takes no more requests, and gives those in hand a few seconds to end. One that takes longer,
@@ -102,30 +101,5 @@ impl Server {
         }
         self.operations.close();
         self.acceptor.abort();
-    }
-}
-
-async fn accept(mut listener: Acceptor, router: Router) {
-    let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(MAX_HEADER_BYTES);
-    let mut connections = JoinSet::new();
-    loop {
-        tokio::select! {
-            Some(_) = connections.join_next() => {}
-            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                Ok((stream, peer)) => {
-                    let routes = TowerToHyperService::new(router.clone());
-                    let service = service_fn(move |mut request: hyper::Request<Incoming>| {
-                        request.extensions_mut().insert(Peer(peer));
-                        routes.call(request)
-                    });
-                    connections.spawn(http.serve_connection(TokioIo::new(stream), service));
-                }
-                Err(error) => {
-                    tracing::warn!("cannot accept an admin connection: {error}");
-                    tokio::time::sleep(ACCEPT_RETRY).await;
-                }
-            },
-        }
     }
 }

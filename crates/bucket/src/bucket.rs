@@ -15,6 +15,7 @@ use std::any::Any;
 use std::cell::RefCell;
 use std::ops::Range;
 use std::rc::Rc;
+use varve_client::traffic::Access;
 use varve_client::{Attachment, Pacer};
 use varve_io::{Payload, Result, error, fail};
 use varve_store::Count;
@@ -111,6 +112,7 @@ impl Bucket {
     }
 
     pub(crate) async fn ask<T: Task>(&self, task: T) -> Outcome<T::Reply> {
+        let _timing = self.pacer().traffic.begin(Access::Read, 0);
         let (_turn, now_ms) = (self.pacer().turn(0).await, self.buckets.now_ms());
         self.link
             .attachment
@@ -126,6 +128,7 @@ impl Bucket {
     ) -> impl Future<Output = Outcome<(T::Reply, H)>> + use<T, H> {
         let (link, now_ms) = (self.link.clone(), self.buckets.now_ms());
         detached(async move {
+            let _timing = link.attachment.pacer().traffic.begin(Access::Write, 0);
             let _turn = link.attachment.pacer().turn(0).await;
             let sent = |session, id| Sent { session, request: Some(id), now_ms, task: task.clone() };
             Ok((link.attachment.change(sent).await??, held))
@@ -219,7 +222,7 @@ impl Bucket {
         let reader = self.stamp();
         let content::Got { object, parts, data } =
             self.ask(content::Get { name: name.to_owned(), version, reader }).await?;
-        self.pacer().charge(if data.is_some() { object.size_bytes } else { 0 });
+        self.pacer().charge(Access::Read, if data.is_some() { object.size_bytes } else { 0 });
         let pin = || {
             Source::Pinned(Rc::new(Pin {
                 bucket: self.clone(),

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
+use varve_client::traffic::Access;
 use varve_io::{LocalFuture, Payload};
 use varve_store::{BLOCK_BYTES, touched, trim_to};
 
@@ -90,7 +91,7 @@ impl Reader {
 
 async fn fetch(pin: Rc<Pin>, range: Range<u64>, room: Room) -> Outcome<(Payload, Room)> {
     let (offset, length) = (range.start, range.end - range.start);
-    pin.bucket.pacer().charge(length);
+    pin.bucket.pacer().charge(Access::Read, length);
     let _turn = pin.bucket.pacer().turn(length).await;
     let read = |session, may_locate| Read {
         session,

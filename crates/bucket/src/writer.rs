@@ -12,6 +12,7 @@ use crate::owner::uploads::Upload;
 use crate::rows::Draft;
 use bytes::Bytes;
 use std::collections::VecDeque;
+use varve_client::traffic::Access;
 use varve_io::{ErrorKind, LocalFuture, error};
 use varve_store::BLOCK_BYTES;
 
@@ -92,7 +93,7 @@ impl Writer {
             let (buffer, room) = self.buffer.as_mut().expect("it has just been made");
             let (now, later) = data.split_at(data.len().min(room.bytes() as usize - buffer.len()));
             buffer.extend_from_slice(now);
-            self.guard.bucket.pacer().charge(now.len() as u64);
+            self.guard.bucket.pacer().charge(Access::Write, now.len() as u64);
             (data, self.taken_bytes) = (later, self.taken_bytes + now.len() as u64);
             if buffer.len() as u64 == room.bytes() && self.taken_bytes < self.most_bytes {
                 Box::pin(self.flush()).await?;

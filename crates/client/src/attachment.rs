@@ -193,14 +193,8 @@ impl Attachment {
 
     /// The connection is gone. Writes that have not yet entered the journal fail from now on.
     pub fn fence(&self) {
-        let Shared { client, store, .. } = &*self.0;
-        if self.0.fenced.replace(true) {
-            return;
-        }
-        let caller = self.0.session.get().caller;
-        match client.owned(store.get()) {
-            Ok(store) => store.end_session(caller),
-            Err(_) => client.post(store.get(), Detach(caller)),
+        if !self.0.fenced.replace(true) {
+            self.0.detach();
         }
     }
 }
@@ -286,6 +280,14 @@ impl Shared {
         }
     }
 
+    fn detach(&self) {
+        let caller = self.session.get().caller;
+        match self.client.owned(self.store.get()) {
+            Ok(store) => store.end_session(caller),
+            Err(_) => self.client.post(self.store.get(), Detach(caller)),
+        }
+    }
+
     async fn resume(&self, backoff: &mut Backoff, patience: Duration) -> Result<()> {
         let _turn = self.resuming.lock().await;
         while self.interrupted.get() {
@@ -296,6 +298,11 @@ impl Shared {
             let since = self.since.get().map(|since| if in_doubt { since } else { u64::MAX });
             let gateway = self.client.reach().shelf.this;
             let mut outcome = (self.attach)(self.store.get(), Attach { session, gateway, since }).await;
+            if self.fenced.get() {
+                // The owner may have heard of the fence before it began this session.
+                self.detach();
+                self.check()?;
+            }
             if outcome.is_err() {
                 match (self.follow)().await {
                     Ok(Some(store)) => {

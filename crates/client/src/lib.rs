@@ -10,6 +10,7 @@ mod cores;
 mod names;
 mod pace;
 mod route;
+pub mod traffic;
 
 pub use attachment::{Attach, Attachment};
 pub use cores::{Cores, Mailbox, Surroundings};

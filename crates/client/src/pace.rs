@@ -3,6 +3,7 @@
 //! A node's cores share each [`Meter`]. The node reads them, and sets this node's part of each limit.
 //! Waiting here holds nothing at a store's owner, so it delays no other tenant.
 
+use crate::traffic::{Access, Traffic, Traffics};
 use serde::{Deserialize, Serialize};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -181,6 +182,7 @@ pub struct Meters {
     all: Mutex<BTreeMap<MeterId, (Arc<Meter>, Instant)>>,
     /// There are several tenants, so requests are timed.
     pub is_shared: AtomicBool,
+    pub traffics: Traffics,
 }
 
 impl Meters {
@@ -210,6 +212,7 @@ pub struct Pacer {
     meters: Arc<Meters>,
     pub tenant: Arc<Meter>,
     pub dataset: Arc<Meter>,
+    pub traffic: Arc<Traffic>,
     /// The dataset's allow-list. Whoever keeps that and its rate up to date clears `was_used`.
     pub allow: RefCell<Vec<String>>,
     pub was_used: Cell<bool>,
@@ -236,12 +239,14 @@ impl Drop for Turn<'_> {
 
 impl Pacer {
     pub fn new(meters: &Arc<Meters>, tenant: &str, dataset: u64) -> Self {
+        let traffic = meters.traffics.of(dataset);
         let (tenant, dataset) =
             (meters.get(MeterId::Tenant(tenant.to_owned())), meters.get(MeterId::Dataset(dataset)));
         Self {
             meters: meters.clone(),
             tenant,
             dataset,
+            traffic,
             allow: RefCell::default(),
             was_used: Cell::new(false),
         }
@@ -262,7 +267,8 @@ impl Pacer {
     }
 
     /// For bytes whose number was not known ahead. Later requests wait for them.
-    pub fn charge(&self, bytes: u64) {
+    pub fn charge(&self, access: Access, bytes: u64) {
+        self.traffic.carry(access, bytes);
         for meter in [&self.dataset, &self.tenant] {
             meter.spend([0, bytes]);
         }

@@ -12,6 +12,7 @@ mod memory;
 mod pool;
 mod rate;
 mod records;
+mod release;
 mod state;
 mod tenant;
 
@@ -24,7 +25,8 @@ pub use pool::{CephRecord, ColdRecord, Flash, PoolRecord, Protection};
 pub use rate::{Rate, changed};
 pub use records::{
     ControllerRecord, FORMAT, NameRecord, Record, Records, ScrubRecord, StoreRecord, Versioned, change,
-    decode, encode,
+    decode, encode, encode_record,
 };
+pub use release::{MONITORING_FORMAT, NEWEST_FORMAT, ReleaseRecord};
 pub use state::{Change, Entry, Revision, State};
 pub use tenant::{Compression, DEFAULT_TENANT, KeyRecord, Role, TenantRecord, TokenRecord, VaultRecord};

@@ -69,6 +69,14 @@ pub struct Map {
     /// The name under which the floating addresses are handed out, or empty.
     #[prost(string, tag = "24")]
     pub dns_name: String,
+    /// The newest format that has been switched on. Zero is the first.
+    #[prost(uint32, tag = "25")]
+    pub format: u32,
+    #[prost(string, repeated, tag = "26")]
+    pub webhooks: Vec<String>,
+    /// A drive that SMART says is failing is drained.
+    #[prost(bool, tag = "27")]
+    pub auto_drain: bool,
 }
 
 /// A floating address.
@@ -154,14 +162,38 @@ pub struct DriveRecord {
     pub sparse: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, prost::Enumeration, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    prost::Enumeration,
+    Serialize,
+    Deserialize,
+    schemars::JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum DriveClass {
     Ssd = 0,
     Hdd = 1,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, prost::Enumeration, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    prost::Enumeration,
+    Serialize,
+    Deserialize,
+    schemars::JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum FailureDomain {
     Drive = 0,

@@ -48,7 +48,9 @@ pub struct PoolRecord {
 }
 
 /// The paths are the same on every node. The map holds no secret.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, prost::Message, Serialize, Deserialize)]
+#[derive(
+    Clone, PartialEq, Eq, PartialOrd, Ord, prost::Message, Serialize, Deserialize, schemars::JsonSchema,
+)]
 #[serde(deny_unknown_fields)]
 pub struct CephRecord {
     #[prost(string, tag = "1")]
@@ -61,7 +63,9 @@ pub struct CephRecord {
     pub keyring: Option<String>,
 }
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, prost::Message, Serialize, Deserialize)]
+#[derive(
+    Clone, PartialEq, Eq, PartialOrd, Ord, prost::Message, Serialize, Deserialize, schemars::JsonSchema,
+)]
 #[serde(deny_unknown_fields)]
 pub struct ColdRecord {
     /// `http[s]://HOST[:PORT]/BUCKET[/PREFIX]`.
@@ -75,7 +79,19 @@ pub struct ColdRecord {
 }
 
 /// How a store uses the flash of a hybrid pool.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, prost::Enumeration, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    prost::Enumeration,
+    Serialize,
+    Deserialize,
+    schemars::JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Flash {
     Auto = 0,

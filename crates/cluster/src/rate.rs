@@ -7,7 +7,7 @@ const LEAST_BYTES_PER_SECOND: u64 = 64 << 10;
 const MOST_BURST_MS: u64 = 600_000;
 
 /// Over all nodes, for reads and writes together.
-#[derive(Clone, Copy, PartialEq, Eq, prost::Message, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, prost::Message, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Rate {
     #[prost(uint64, optional, tag = "1")]

@@ -1,6 +1,6 @@
 //! The typed records in the cluster state. Each value is a format version byte, then protobuf.
 
-use crate::{Change, Entry, Holder, Map, Revision, State};
+use crate::{Change, Entry, Holder, Map, NEWEST_FORMAT, Revision, State};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::Instant;
@@ -90,10 +90,19 @@ pub struct ScrubRecord {
 /// A record type. Its keys are its prefix and then a name, which is empty if there is only one.
 pub trait Record: prost::Message + Default + Clone {
     const PREFIX: &'static str;
+
+    /// Its version byte.
+    fn least_format(&self) -> u8 {
+        FORMAT
+    }
 }
 
 impl Record for Map {
     const PREFIX: &'static str = "map/";
+
+    fn least_format(&self) -> u8 {
+        self.format()
+    }
 }
 impl Record for StoreRecord {
     const PREFIX: &'static str = "store/";
@@ -112,15 +121,19 @@ pub fn encode(record: &impl prost::Message) -> Vec<u8> {
     [&[FORMAT][..], &record.encode_to_vec()].concat()
 }
 
+pub fn encode_record(record: &impl Record) -> Vec<u8> {
+    [&[record.least_format()][..], &record.encode_to_vec()].concat()
+}
+
 pub fn decode<T: prost::Message + Default>(bytes: &[u8]) -> Result<T> {
     match bytes.split_first() {
-        Some((&FORMAT, body)) => {
+        Some((FORMAT..=NEWEST_FORMAT, body)) => {
             T::decode(body).map_err(|error| error!(Damaged, "a record is damaged: {error}"))
         }
-        Some((&newer, _)) if newer > FORMAT => {
+        Some((&newer, _)) if newer > NEWEST_FORMAT => {
             fail!(
                 Invalid,
-                "a record has format {newer}, and this release reads up to {FORMAT}; upgrade Varve"
+                "a record has format {newer}, and this release reads up to {NEWEST_FORMAT}; upgrade Varve"
             )
         }
         _ => fail!(Damaged, "a record has no format version"),
@@ -139,7 +152,7 @@ pub struct Records(pub Arc<dyn State>);
 
 /// Replaces or deletes a record that is still at `expected`.
 pub fn change<T: Record>(name: &str, expected: Revision, record: Option<&T>) -> Change {
-    Change { key: format!("{}{name}", T::PREFIX), expected, value: record.map(encode) }
+    Change { key: format!("{}{name}", T::PREFIX), expected, value: record.map(encode_record) }
 }
 
 fn typed<T: Record>(entry: Entry) -> Result<Versioned<T>> {

@@ -46,7 +46,9 @@ impl TenantRecord {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration, Serialize, Deserialize, schemars::JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Compression {
     Off = 0,
@@ -93,7 +95,9 @@ pub struct TokenRecord {
 }
 
 /// One that this release does not know counts as the first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration, Serialize, Deserialize, schemars::JsonSchema,
+)]
 #[serde(rename_all = "kebab-case")]
 pub enum Role {
     ReadOnly = 0,

@@ -113,7 +113,7 @@ async fn keeps_a_segment(pool: &dyn Pool, neighbour: &dyn Pool, tier: Tier, numb
     for _ in 0..2 {
         assert_eq!(pool.delete(epoch, vec![layout.clone()]).await, Ok(()), "deleting can be repeated");
     }
-    assert_eq!(numbers(pool).await, []);
+    assert_eq!(numbers(pool).await, [0u64; 0]);
     assert_eq!(pool.read(&layout, layout.places[0], 0, 1).await, Err(PoolError::BadPiece));
 }
 
@@ -170,7 +170,7 @@ async fn fences_an_old_owner(pool: &dyn Pool, neighbour: &dyn Pool) {
         "an append does not bring a segment back"
     );
     assert_eq!(neighbour.delete(Epoch(1), vec![other]).await, Ok(()));
-    assert_eq!(numbers(pool).await, []);
+    assert_eq!(numbers(pool).await, [0u64; 0]);
 }
 
 async fn keeps_the_newest_note(pool: &dyn Pool, neighbour: &dyn Pool) {

@@ -7,7 +7,19 @@ use varve_cluster::Rate;
 use varve_io::{Result, fail};
 use varve_store::{Count, Dataset, Moment, Store};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, prost::Enumeration, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    prost::Enumeration,
+    Serialize,
+    Deserialize,
+    schemars::JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
     Volume = 0,
@@ -92,7 +104,7 @@ impl Attributes {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct DatasetInfo {
     pub name: String,
     pub kind: Kind,
@@ -124,7 +136,7 @@ pub struct DatasetInfo {
     pub rate: Rate,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct SnapshotInfo {
     pub name: String,
     pub size_bytes: u64,

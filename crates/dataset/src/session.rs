@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use std::cell::RefCell;
 use std::rc::Rc;
 use varve_client::{Attach, Attachment, Client, Operation};
-use varve_io::{LocalFuture, Result, error};
+use varve_io::{ErrorKind, LocalFuture, Result, error};
 use varve_store::{Moment, Store, interrupted};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -31,12 +31,21 @@ impl Operation for Open {
                 let session = store.sessions().get(attach.session())?;
                 session.is_beyond_quota.set(is_copy);
                 if let Some(client) = client {
-                    let older = store.sessions().matching(|other| {
-                        attach.is_first() && other.dataset == dataset && other.client.get() == Some(&client)
+                    let others = store.sessions().matching(|other| {
+                        let is_live =
+                            other.check().err().is_none_or(|error| error.kind != ErrorKind::Conflict);
+                        is_live
+                            && other.id != session.id
+                            && other.dataset == dataset
+                            && other.client.get() == Some(&client)
                     });
                     session.client.get_or_init(|| client);
-                    if !older.is_empty() {
-                        older.iter().for_each(|older| store.sessions().evict(older));
+                    if !others.is_empty() && !attach.is_first() {
+                        // It may have been replaced while this owner did not know of it.
+                        store.sessions().evict(&session);
+                        return Err(varve_store::ended());
+                    } else if !others.is_empty() {
+                        others.iter().for_each(|older| store.sessions().evict(older));
                         store.settle().await?;
                     }
                 }

@@ -9,7 +9,7 @@ use varve_cluster::StoreId;
 use varve_io::Result;
 use varve_store::{Space, Store};
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Usage {
     /// The data that it and its snapshots hold, without what a clone reads from its origin.
     pub logical_bytes: u64,
@@ -20,7 +20,7 @@ pub struct Usage {
     pub saved: Savings,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Savings {
     /// What of a volume has never been written, or has been trimmed.
     pub thin_bytes: u64,

@@ -29,7 +29,7 @@ pub struct Budget {
 /// Dropping it gives the bytes back.
 pub struct Charge(#[expect(dead_code, reason = "it is only held")] [OwnedSemaphorePermit; 2]);
 
-/// One connection's way to the budget, of which it gets half at most.
+/// One volume's way to the budget, of which it gets half at most.
 pub struct Account {
     own: Budget,
     shared: Budget,
@@ -71,7 +71,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn no_connection_takes_more_than_half_and_uses_do_not_starve_each_other() {
+    fn no_volume_takes_more_than_half_and_uses_do_not_starve_each_other() {
         let budget = Budget::new(0);
         let [one, two, three] = [(); 3].map(|()| budget.account());
         let held = [&one, &two].map(|account| account.try_take(Use::Solicited, MAX_TRANSFER_BYTES).unwrap());

@@ -16,11 +16,14 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::net::tcp::OwnedWriteHalf;
 use tokio::sync::{Notify, OwnedSemaphorePermit};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use varve_volume::Protocol;
 
 /// How long last words may take.
 const LINGER_TIME: Duration = Duration::from_secs(2);
+
+const LOOK_PAUSE: Duration = Duration::from_millis(50);
+const DISCOVERY_TIME: Duration = Duration::from_secs(120);
 
 pub struct Link {
     pub inbox: Inbox,
@@ -35,6 +38,8 @@ struct Ends {
     peer: SocketAddr,
     /// Among the logins at first, so those who never finish one take nothing from those who have.
     permit: OwnedSemaphorePermit,
+    /// Its identity. A session for discovery has none.
+    volume: Option<u64>,
 }
 
 /// A connection between cores.
@@ -55,7 +60,8 @@ impl Link {
     ) -> io::Result<Self> {
         let plain = |at: SocketAddr| SocketAddr::new(at.ip().to_canonical(), at.port());
         let (local, peer) = (plain(stream.local_addr()?), plain(stream.peer_addr()?));
-        let ((source, sink), ends) = (stream.into_split(), Ends { fabric, protocol, local, peer, permit });
+        let ((source, sink), ends) =
+            (stream.into_split(), Ends { fabric, protocol, local, peer, permit, volume: None });
         Ok(Self { inbox: Inbox { source, buffer: BytesMut::new() }, sink, ends })
     }
 
@@ -86,9 +92,12 @@ impl Link {
         }
     }
 
-    /// Counts it as logged in, unless the node has its limit of those.
-    pub fn admit(&mut self) -> bool {
-        let permit = self.ends.fabric.sessions.clone().try_acquire_owned();
+    /// Counts it as logged in to a volume or for discovery, unless the node has its limit of those.
+    /// Discovery admits anyone, so it has places and memory of its own.
+    pub fn admit(&mut self, volume: Option<u64>) -> bool {
+        let Fabric { sessions, discoveries, .. } = &*self.ends.fabric;
+        let permit = if volume.is_some() { sessions } else { discoveries }.clone().try_acquire_owned();
+        self.ends.volume = volume;
         permit.map(|permit| self.ends.permit = permit).is_ok()
     }
 
@@ -116,7 +125,7 @@ impl Link {
         lost: impl FnOnce(),
     ) -> io::Result<()> {
         let Self { mut inbox, mut sink, ends } = self;
-        let (account, outbox) = (ends.fabric.budget.account(), Outbox::default());
+        let (account, outbox) = (ends.fabric.account(ends.volume), Outbox::default());
         let wire = Rc::new(Wire {
             outbox,
             account,
@@ -131,6 +140,7 @@ impl Link {
                 biased;
                 () = wire.ended() => (wire.cause.take().map_or(Ok(()), Err), true),
                 () = wire.ends.fabric.stopped() => (Ok(()), true),
+                () = sleep(DISCOVERY_TIME), if wire.ends.volume.is_none() => (Ok(()), true),
                 outcome = read(&mut inbox, wire.clone()) => (outcome, true),
                 error = &mut pump => (Err(error), false),
             };
@@ -155,7 +165,7 @@ impl Link {
 /// What a connection's commands share.
 pub struct Wire {
     pub outbox: Outbox,
-    account: Account,
+    account: Arc<Account>,
     ends: Ends,
     cause: RefCell<Option<io::Error>>,
     is_over: Cell<bool>,
@@ -206,7 +216,15 @@ impl Wire {
         if let Some(charge) = self.try_take(Use::Whole, bytes) {
             return Ok(charge);
         }
-        let charge = self.take(Use::Whole, bytes).await.filter(|_| !inbox.is_abandoned());
+        let abandoned = async {
+            while !inbox.is_abandoned() {
+                sleep(LOOK_PAUSE).await;
+            }
+        };
+        let wait = async {
+            tokio::select! { charge = self.take(Use::Whole, bytes) => charge, () = abandoned => None }
+        };
+        let charge = Box::pin(wait).await.filter(|_| !inbox.is_abandoned());
         charge.ok_or_else(|| ErrorKind::ConnectionAborted.into())
     }
 }

@@ -1,10 +1,11 @@
 //! Accepting connections. Core 0 takes their logins.
 
-use crate::budget::Budget;
+use crate::budget::{Account, Budget};
 use crate::{Link, Site};
 use socket2::{SockRef, TcpKeepalive};
+use std::collections::BTreeMap;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::spawn_local;
@@ -16,6 +17,7 @@ use varve_volume::Protocol;
 /// Further initiators wait in the kernel's backlog.
 const MAX_LOGINS: usize = 128;
 const MAX_CONNECTIONS: u32 = 4096;
+const MAX_DISCOVERIES: usize = 256;
 const STOP_TIME: Duration = Duration::from_secs(3);
 /// Ends the session of an initiator whose machine has vanished, and its RESERVE with it.
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
@@ -27,7 +29,10 @@ const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
 pub struct Fabric {
     pub cores: Cores,
     pub site: Arc<dyn Site>,
-    pub(crate) budget: Budget,
+    budget: Budget,
+    /// The share of each volume that has connections, and of discovery.
+    accounts: Mutex<BTreeMap<Option<u64>, Weak<Account>>>,
+    pub(crate) discoveries: Arc<Semaphore>,
     pub(crate) sessions: Arc<Semaphore>,
     stopping: watch::Sender<bool>,
 }
@@ -35,7 +40,27 @@ pub struct Fabric {
 impl Fabric {
     pub fn new(cores: Cores, site: Arc<dyn Site>, memory_bytes: u64) -> Arc<Self> {
         let (budget, sessions) = (Budget::new(memory_bytes), Semaphore::new(MAX_CONNECTIONS as usize).into());
-        Arc::new(Self { cores, site, budget, sessions, stopping: watch::Sender::new(false) })
+        let (accounts, discoveries) = (Mutex::default(), Semaphore::new(MAX_DISCOVERIES).into());
+        Arc::new(Self {
+            cores,
+            site,
+            budget,
+            accounts,
+            discoveries,
+            sessions,
+            stopping: watch::Sender::new(false),
+        })
+    }
+
+    pub(crate) fn account(&self, volume: Option<u64>) -> Arc<Account> {
+        let mut accounts = self.accounts.lock().expect("a panic ends the process");
+        accounts.retain(|_, account| account.strong_count() > 0);
+        accounts.get(&volume).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let account =
+                Arc::new(if volume.is_some() { self.budget.account() } else { Budget::new(0).account() });
+            accounts.insert(volume, Arc::downgrade(&account));
+            account
+        })
     }
 
     pub fn serve<F: Future<Output = io::Result<()>> + 'static>(

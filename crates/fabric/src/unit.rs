@@ -5,7 +5,7 @@
 use crate::{Fabric, Link, Portal, names};
 use std::cell::{Cell, RefCell};
 use std::net::{IpAddr, SocketAddr};
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::Mutex;
@@ -84,6 +84,8 @@ pub struct Unit {
     /// Keeps an older answer from replacing a newer.
     refreshing: Mutex<()>,
     is_revoked: Cell<bool>,
+    /// The sessions on other volumes that work for this one.
+    helpers: RefCell<Vec<Weak<Unit>>>,
 }
 
 impl Unit {
@@ -107,11 +109,27 @@ impl Unit {
             client: client.clone(),
             refreshing: Mutex::new(()),
             is_revoked: false.into(),
+            helpers: RefCell::default(),
             volume,
             target,
             visitor,
             nexus,
         }))
+    }
+
+    /// Writes that have not yet entered a journal fail from now on, its helpers' too.
+    pub fn fence(&self) {
+        self.is_revoked.set(true);
+        self.volume.fence();
+        self.helpers.take().iter().filter_map(Weak::upgrade).for_each(|helper| helper.fence());
+    }
+
+    pub fn employ(&self, helper: &Rc<Unit>) {
+        self.helpers.borrow_mut().retain(|helper| helper.strong_count() > 0);
+        self.helpers.borrow_mut().push(Rc::downgrade(helper));
+        if self.is_revoked.get() {
+            helper.fence();
+        }
     }
 
     /// As of the last refresh.
@@ -159,8 +177,7 @@ impl Unit {
         let _turn = self.refreshing.lock().await;
         let profile = self.volume.inspect().await?;
         if !self.visitor.may_use(&profile) || profile.sector_bytes != self.profile().sector_bytes {
-            self.is_revoked.set(true);
-            self.volume.fence();
+            self.fence();
             fail!(Conflict, "volume {} is no longer exported to it", profile.name);
         }
         self.profile.replace(Rc::new(profile));

@@ -53,7 +53,11 @@ impl Exchange {
             if ["All", ""].contains(&wanted) || wanted.eq_ignore_ascii_case(&name) {
                 text::put(&mut self.answer, "TargetName", name);
                 for portal in &portals {
-                    text::put(&mut self.answer, "TargetAddress", format_args!("{},1", portal.address));
+                    text::put(
+                        &mut self.answer,
+                        "TargetAddress",
+                        format_args!("{},{}", portal.address, portal.id),
+                    );
                 }
             }
         }

@@ -179,7 +179,7 @@ impl Login {
             ("Normal", Some(target)) => {
                 let found = visitor.find(client, target).await?;
                 (self.exports, self.volume) = (Vec::from_iter(export(&found.0)), Some(found));
-                text::put(answer, "TargetPortalGroupTag", 1);
+                text::put(answer, "TargetPortalGroupTag", visitor.offered()[0].id);
             }
             ("Normal", None) => return refuse(0x0207, "it named no target"),
             _ => return refuse(0x0209, "it asked for an unknown kind of session"),
@@ -239,7 +239,7 @@ impl Login {
     ) -> io::Result<()> {
         let visitor = self.visitor.take().expect("the first step has set it");
         let attach = async {
-            if !link.admit() {
+            if !link.admit(self.volume.as_ref().map(|(profile, _)| profile.identity)) {
                 return refuse(0x0302, "this node has its limit of connections");
             }
             let Some(found) = self.volume.take() else { return Ok(None) };

@@ -64,7 +64,7 @@ pub async fn serve(link: Link, start: Start) -> io::Result<()> {
         spawn_local(session.clone().watch());
         session.read(inbox).await
     };
-    link.converse(read, || unit.iter().for_each(|unit| unit.volume.fence())).await
+    link.converse(read, || unit.iter().for_each(|unit| unit.fence())).await
 }
 
 impl Session {

@@ -35,6 +35,7 @@ pub struct Unusable {
 }
 
 /// TLS, ready to be offered.
+#[derive(Clone)]
 pub struct Security {
     pub acceptor: TlsAcceptor,
     pub required: bool,

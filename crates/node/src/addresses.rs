@@ -14,7 +14,7 @@ use varve_io::{Result, error, fail};
 const MOST_ADDRESSES: usize = 256;
 const PATIENCE: Duration = Duration::from_secs(5);
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct AddressInfo {
     pub address: IpAddr,
     pub prefix_length: u8,

@@ -20,7 +20,7 @@ const FILE_BYTES: u64 = 8 << 20;
 const FILES: usize = 8;
 const MOST_ENTRIES: usize = 5000;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct AuditEntry {
     pub id: String,
     pub unix_ms: u64,

@@ -5,6 +5,7 @@ use crate::control::Control;
 use crate::ledger::{Figures, Totals};
 use crate::observe::Account;
 use crate::peers::Status;
+use crate::platform::blocking;
 use crate::stores::Passing;
 use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
@@ -106,6 +107,10 @@ pub struct DropSecrets(pub Vec<u64>);
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ReadAudit(pub AuditQuery);
 
+/// Not before `MONITORING_FORMAT`.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Inquire(pub String);
+
 calls! {
     300: Probe -> Status = |Probe { map_version }, control| {
         if map_version > control.map().version {
@@ -132,6 +137,10 @@ calls! {
     311: OfferSecret -> Result<()> = |OfferSecret(id, packed), control| control.take_secret(id, packed).await;
     312: DropSecrets -> Result<()> = |DropSecrets(ids), control| control.drop_secrets(&ids).await;
     313: ReadAudit -> Result<Vec<AuditEntry>> = |ReadAudit(query), control| control.audit.read(query).await;
+    314: Inquire -> Option<String> = |Inquire(topic), control| {
+        let informant = control.seen().informant.clone()?;
+        blocking(move || Ok(informant(&topic))).await.ok()?
+    };
 }
 
 impl Control {

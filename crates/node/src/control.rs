@@ -69,6 +69,7 @@ pub struct Seen {
     pub totals: Totals,
     /// This node's floating addresses.
     pub holding: Option<crate::Holding>,
+    pub informant: Option<crate::Informant>,
 }
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -84,7 +85,7 @@ pub fn map_note(map: &Map) -> Note {
         subject: MAP_NOTE,
         generation: map.generation,
         version: map.version,
-        body: varve_cluster::encode(&crate::vault::without_secrets(map)),
+        body: varve_cluster::encode_record(&crate::vault::without_secrets(map)),
     }
 }
 

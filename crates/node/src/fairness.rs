@@ -1,7 +1,7 @@
 //! Narrows the window of a tenant that has many requests under way, while that slows one that has few. No I/O.
 //!
 //! Whether it does is found out by trying. The heavy tenant is narrowed for a moment, which shows how
-//! quick the light one's requests can be. Its window then grows until they take half as long again.
+//! quick the light one's requests can be. Its window then grows until they take a quarter longer.
 //! Tenants that share no core, drive or link therefore cost each other only those moments.
 
 use std::collections::BTreeMap;
@@ -13,7 +13,7 @@ const ROUND: Duration = Duration::from_millis(90);
 const LEAST_DEPTH: f64 = 0.2;
 /// A tenant is heavy beside one that has this many times less under way.
 const HEAVIER: f64 = 2.0;
-const TOLERATED: f64 = 1.5;
+const TOLERATED: f64 = 1.25;
 /// The quickest that a tenant has been is believed for this long.
 const MEMORY: Duration = Duration::from_secs(20);
 const TRIAL_ROUNDS: u32 = 3;

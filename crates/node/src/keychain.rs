@@ -37,7 +37,7 @@ struct Known {
     open: BTreeMap<u64, (VaultRecord, Vec<DataKey>)>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct SecretInfo {
     /// Where this node gets it.
     pub source: String,
@@ -240,17 +240,25 @@ impl Control {
         self.spread(&secret).await.map(|()| secret)
     }
 
-    /// Removes from Varve's own file those of these secrets that wrap nothing.
+    /// Removes from Varve's own file these secrets and all older ones, unless they wrap something.
     pub async fn drop_secrets(&self, ids: &[u64]) -> Result<()> {
         self.refresh_map().await?;
         let map = self.map();
-        let is_spent = |id| ids.contains(&id) && map.vaults.iter().all(|vault| vault.secret != id);
         let remove = |secrets: &mut Vec<Secret>| {
+            // The node that asks may have joined too late to know the oldest.
+            let old: Vec<_> = secrets.iter().map(Secret::id).skip_while(|id| !ids.contains(id)).collect();
+            let is_spent = |id| old.contains(&id) && map.vaults.iter().all(|vault| vault.secret != id);
             if !secrets.iter().all(|secret| is_spent(secret.id())) {
                 secrets.retain(|secret| !is_spent(secret.id()));
             }
         };
         self.keychain.edit(remove).await.map(drop)
+    }
+
+    /// Whether a new vault may be wrapped in it: a rotation may since have replaced or destroyed it.
+    pub fn is_current(&self, map: &Map, secret: &Secret) -> bool {
+        map.vaults.first().is_none_or(|vault| vault.secret == secret.id())
+            && lock(&self.keychain.known).secrets.0.contains(secret)
     }
 
     async fn rotate_secret(&self, destroy_old: bool) -> Result<()> {
@@ -264,8 +272,14 @@ impl Control {
         if destroy_old && self.shelf.inventory().reached.len() + 1 < self.map().nodes.len() {
             fail!(Unavailable, "a node is down, and would keep the old secret; see `varve node list`");
         }
-        let secret = self.wrapping_secret(true).await?;
+        self.refresh_map().await?;
+        let in_use = |map: &Map| map.vaults.first().map(|vault| vault.secret);
+        let (old, secret) = (in_use(&self.map()), self.wrapping_secret(true).await?);
         let rewrap = |map: &mut Map| {
+            // That rotation may have destroyed this one's secret, as one that wrapped nothing.
+            if in_use(map) != old {
+                fail!(Conflict, "another node has just changed the secret; try again");
+            }
             if !source.is_own()
                 && !map.vaults.is_empty()
                 && map.vaults.iter().all(|vault| vault.secret == secret.id())
@@ -289,11 +303,15 @@ impl Control {
                 .map(Secret::id)
                 .filter(|id| *id != secret.id())
                 .collect();
-            self.ask_others(DropSecrets(ids.clone()))
-                .await
-                .into_iter()
-                .try_for_each(|(_, outcome)| outcome)?;
+            let outcomes = self.ask_others(DropSecrets(ids.clone())).await;
             self.drop_secrets(&ids).await?;
+            if outcomes.len() + 1 < self.map().nodes.len() {
+                fail!(
+                    Unavailable,
+                    "the secret is rotated, but a node keeps the old one; rotate again when all are up"
+                );
+            }
+            outcomes.into_iter().try_for_each(|(_, outcome)| outcome)?;
         }
         Ok(())
     }

@@ -17,7 +17,7 @@ const MOST_GRACE_SECONDS: u64 = 30 * 86_400;
 const ACCESS_KEY: (usize, &[u8]) = (20, b"ABCDEFGHIJKLMNOPQRSTUVWXYZ234567");
 const SECRET_KEY: (usize, &[u8]) = (40, b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789");
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct KeyInfo {
     pub name: String,
     pub tenant: String,

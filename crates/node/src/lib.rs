@@ -17,6 +17,7 @@ mod exports;
 mod fairness;
 mod floating;
 mod gather;
+mod inquiry;
 mod intake;
 mod keychain;
 mod keys;
@@ -49,6 +50,7 @@ mod tenant_settings;
 mod tenants;
 mod terms;
 mod tokens;
+mod upgrade;
 mod vault;
 
 pub use addresses::{AddressInfo, parse_floating};
@@ -57,6 +59,7 @@ pub use assign::{Posting, Seat, assign};
 pub use audit::{AuditEntry, AuditLog, AuditQuery};
 pub use exports::Ports;
 pub use floating::{Assignment, Holding};
+pub use inquiry::Informant;
 pub use keychain::SecretInfo;
 pub use keys::{Issued, KeyInfo, Narrowing};
 pub use member::{FIRST_NODE, Membership, Quorum, Roster, admit_node};
@@ -72,7 +75,8 @@ pub use start::{Config, MIN_MEMORY_BYTES, Setup};
 pub use tenant_settings::TenantChange;
 pub use tenants::TenantInfo;
 pub use tokens::TokenInfo;
-pub use varve_client::Cores;
+pub use upgrade::{NodeRelease, Upgrade};
+pub use varve_client::{Cores, traffic};
 pub use varve_cluster::{
     CephRecord, ColdRecord, Compression, DEFAULT_TENANT, DriveClass, FailureDomain, Flash, NodeId,
     Protection, Rate, Role,

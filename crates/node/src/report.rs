@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 use varve_cluster::{CephRecord, ColdRecord, DriveClass, FailureDomain};
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Report {
     pub cluster_id: String,
     /// Rises with each `varve recover`.
@@ -38,14 +38,14 @@ pub struct Report {
     pub addresses: Vec<crate::AddressInfo>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct QuotaReport {
     pub tenant: String,
     pub quota_bytes: u64,
     pub used_bytes: u64,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct NodeReport {
     pub id: u32,
     pub name: String,
@@ -68,7 +68,7 @@ pub struct NodeReport {
     pub held_bytes: u64,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct QuorumReport {
     /// Someone else runs this etcd, so Varve neither adds nor removes voters.
     pub external: bool,
@@ -82,7 +82,7 @@ pub struct QuorumReport {
     pub size_bytes: u64,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct VoterReport {
     /// `None` in an external etcd.
     pub node: Option<u32>,
@@ -91,7 +91,7 @@ pub struct VoterReport {
     pub leader: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum DriveState {
     Up,
@@ -107,7 +107,7 @@ pub enum DriveState {
     Unreachable,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct DriveReport {
     pub id: u32,
     pub node: u32,
@@ -129,14 +129,14 @@ pub struct DriveReport {
     pub bad_reads: u64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Stray {
     pub node: u32,
     pub path: PathBuf,
     pub reason: String,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct PoolReport {
     pub name: String,
     /// `copies:2`, `ec:4+2` or `ceph`.
@@ -187,7 +187,7 @@ pub struct PoolReport {
     pub stranded_bytes: u64,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct TierReport {
     /// `log`, `capacity` or `cold`.
     pub tier: String,
@@ -210,7 +210,7 @@ pub struct TierReport {
 }
 
 /// Reads of blocks from disks or the cold tier, since each store was opened.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct CacheReport {
     pub memory_hits: u64,
     pub flash_hits: u64,
@@ -222,7 +222,7 @@ pub struct CacheReport {
 }
 
 /// The scrub that is running, or else the last one since the node started.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct ScrubReport {
     /// Counts scrubs since the node started.
     pub run: u64,
@@ -242,7 +242,7 @@ pub struct ScrubReport {
 }
 
 /// Totals over the nodes that answer, each since it started.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Counters {
     pub client_written_bytes: u64,
     pub client_read_bytes: u64,

@@ -15,7 +15,7 @@ const LOCAL_KEY: &str = "local";
 const MAX_KEYS: usize = 100;
 const SECRET_WORDS: usize = 4;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct ShareKeyInfo {
     pub name: String,
     pub read_only: bool,

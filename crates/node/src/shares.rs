@@ -27,7 +27,7 @@ pub struct NfsExport {
 }
 
 /// Another share, shown in place of a directory.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Joined {
     pub path: String,

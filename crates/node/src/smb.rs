@@ -21,7 +21,7 @@ const RESERVED_SHARES: [&str; 4] = ["global", "globals", "homes", "printers"];
 /// No character needs quoting, or looks like another.
 const PASSWORD: (usize, &[u8]) = (24, b"ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnpqrstuvwxyz23456789");
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct SmbUserInfo {
     pub name: String,
     pub uid: u32,
@@ -107,12 +107,8 @@ impl Node {
 
     async fn survey_all_shares(&self) -> Result<Vec<Surveyed>> {
         let survey = self.survey_shares().await?;
-        if let Some((share, _)) = survey.iter().find(|(_, found)| found.is_none()) {
-            fail!(
-                Unavailable,
-                "the share {} is offline, so its SMB users are unknown; see `varve status`",
-                share.name
-            );
+        if survey.iter().any(|(_, found)| found.is_none()) {
+            fail!(Unavailable, "a share is offline, so its SMB users are unknown; see `varve status`");
         }
         Ok(survey)
     }
@@ -200,7 +196,7 @@ impl Node {
                 "{share} already has the user {name}; `varve share user password {share} {name}` changes its password"
             ),
             Some((other, _)) if other.tenant != tenant => {
-                fail!(Conflict, "the tenant {} has a user named {name}; choose another name", other.tenant)
+                fail!(Conflict, "another tenant has a user named {name}; choose another name")
             }
             Some((other, user)) => {
                 if (new.uid.unwrap_or(user.uid), new.gid.unwrap_or(user.gid)) != (user.uid, user.gid)

@@ -217,6 +217,7 @@ async fn boot(
         spawn_local(crate::peers::follow_map(control.clone()));
         spawn_local(crate::standing::keep_lease(control.clone()));
         spawn_local(crate::standing::stand_for_controller(control.clone()));
+        spawn_local(crate::upgrade::declare_release(control.clone()));
     }
     drop(turn);
     spawn_local(crate::controller::assign_stores(control.clone()));
@@ -265,7 +266,8 @@ impl Control {
         let mut map = match self.read_map(&given).await? {
             Some(map) => map,
             None if self.this() == FIRST_NODE => {
-                let mut map = Map { cluster: self.platform.random(), generation: 1, ..Map::default() };
+                let (cluster, format) = (self.platform.random(), varve_cluster::NEWEST_FORMAT.into());
+                let mut map = Map { cluster, generation: 1, format, ..Map::default() };
                 add_node(&mut map);
                 crate::pools::add_default(&mut map);
                 map

@@ -154,9 +154,7 @@ impl Control {
         let secret = if needs_key { Some(self.wrapping_secret(false).await?) } else { None };
         let set = |map: &mut Map| match (prepare(map)?, &secret) {
             (false, _) => Ok(()),
-            (true, Some(secret)) if map.vaults.first().is_none_or(|vault| vault.secret == secret.id()) => {
-                self.add_key(map, name, secret)
-            }
+            (true, Some(secret)) if self.is_current(map, secret) => self.add_key(map, name, secret),
             _ => Err(error!(Conflict, "the tenant or the secret is being changed just now; try again")),
         };
         self.change_credentials(set).await?;

@@ -26,7 +26,7 @@ const MOST_ROOM_BYTES: u64 = 256 << 10;
 /// Counted for each key whether it has an old secret or not, so that a rotation always fits.
 const OLD_SECRET_BYTES: usize = 48;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct TenantInfo {
     pub name: String,
     pub email: Option<String>,

@@ -10,7 +10,7 @@ use varve_io::{Result, error, fail};
 
 const SECRET: (usize, &[u8]) = (48, b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789");
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct TokenInfo {
     pub name: String,
     pub role: Role,

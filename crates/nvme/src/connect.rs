@@ -194,7 +194,7 @@ impl Connect {
         let ((door, mut arrivals), mut id) = (mpsc::channel(MOST_IO_QUEUES.into()), None);
         let controllers = || registry.0.lock().expect("no panic is survived");
         let make = async {
-            if !link.admit() {
+            if !link.admit(volume.as_ref().map(|(profile, _)| profile.identity)) {
                 return Err(Refusal::busy("this node has its limit of connections"));
             }
             let Some(volume) = volume else { return Ok(None) };
@@ -240,7 +240,7 @@ impl Connect {
             Refusal(Status::BAD_HOST, 0, "it named another host's controller".to_owned())
         } else if !controller.may_add_queue(self.queue()) {
             Refusal::in_command(42, "it asked for a queue that its controller cannot have")
-        } else if !link.admit() {
+        } else if !link.admit(controller.unit.as_ref().map(|unit| unit.profile().identity)) {
             Refusal::busy("this node has its limit of connections")
         } else {
             return report(queue::serve(link, &controller, &self).await);

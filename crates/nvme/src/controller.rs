@@ -104,7 +104,7 @@ impl Controller {
 
     /// A host that leaves in good order closes its I/O queues, and then shuts down through the admin queue.
     pub fn lose_queue(&self, id: u16) {
-        self.unit.iter().for_each(|unit| unit.volume.fence());
+        self.unit.iter().for_each(|unit| unit.fence());
         self.queues().iter().filter(|queue| queue.id > 0).for_each(|queue| queue.wire.hang_up(None));
         if id == 0 {
             self.has_ended.send_replace(true);

@@ -33,7 +33,7 @@ impl Controller {
         self.notice(false);
         let old = if ignores_key { held } else { Some(key) };
         let request = match (command.opcode(), command.0[40] & 7) {
-            (0x0d, 0 | 2) if other == 0 => return Err(Status::BAD_FIELD),
+            (0x0d, 0) if other == 0 => return Err(Status::BAD_FIELD),
             (0x0d, 0) => {
                 Request::Register { old: Some(held.filter(|&held| held == other).unwrap_or(0)), new: other }
             }

@@ -6,6 +6,8 @@ mod credentials;
 mod librados;
 mod s3;
 
+pub use s3::new_agent;
+
 use std::sync::{Arc, Mutex, MutexGuard};
 use varve_cluster::{CephRecord, ColdRecord};
 use varve_pool::{Backends, Bucket, Rados};

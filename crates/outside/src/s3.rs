@@ -64,7 +64,8 @@ fn target_of(record: &ColdRecord) -> Result<(rusty_s3::Bucket, String), String> 
     Ok((rusty_s3::Bucket::new(url, UrlStyle::Path, name.to_owned(), region).map_err(|_| wrong())?, prefix))
 }
 
-fn new_agent() -> ureq::Agent {
+/// It trusts the system's authorities, and follows neither proxies nor redirects.
+pub fn new_agent() -> ureq::Agent {
     let roots = rustls_native_certs::load_native_certs().certs;
     let roots: Vec<_> = roots.iter().map(|root| Certificate::from_der(root).to_owned()).collect();
     #[allow(deprecated, reason = "ring has no post-quantum key exchange, but needs only a C compiler")]

@@ -109,7 +109,10 @@ impl Disk {
             let target = varve_volume::find(client, &profile.name).await.ok()?;
             let path = format!("copy {:x}", varve_io::entropy());
             let identity = Identity { name: nexus.clone(), path };
-            Unit::attach(client, visitor.clone(), (profile, target), identity).await.ok()
+            Unit::attach(client, visitor.clone(), (profile, target), identity)
+                .await
+                .ok()
+                .inspect(|helper| self.unit.employ(helper))
         };
         attach.await.ok_or(Sense::COPY_TARGET_UNREACHABLE.into())
     }
@@ -129,7 +132,7 @@ impl Disk {
         let all = async {
             for segment in &segments {
                 let unit = |index: usize| units.get(index).ok_or(Sense::COPY_TARGET_UNREACHABLE);
-                // Another volume's session knows nothing of this one's end.
+                // A new login may have replaced this session, which another volume's does not show.
                 self.unit.refresh().await?;
                 done.bytes += copy(unit(segment.from.0)?, unit(segment.to.0)?, segment).await?;
                 done.segments += 1;

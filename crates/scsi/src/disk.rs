@@ -55,7 +55,8 @@ impl Disk {
             seen: unit.profile().into(),
             unit,
             credential,
-            attentions: RefCell::default(),
+            // An earlier session's RESERVE has ended with it.
+            attentions: VecDeque::from([Sense::NEW_SESSION]).into(),
             workbench: Mutex::new(()),
             last_copy: None.into(),
             holds_lock: false.into(),

@@ -30,6 +30,7 @@ impl Sense {
     pub(crate) const UNKNOWN_SEGMENT_TYPE: Self = Self::new(0x5, 0x2609);
     pub(crate) const CANNOT_SAVE: Self = Self::new(0x5, 0x3900);
     pub(crate) const TOO_MANY_REGISTRATIONS: Self = Self::new(0x5, 0x5504);
+    pub(crate) const NEW_SESSION: Self = Self::new(0x6, 0x2900);
     pub(crate) const WAS_RESET: Self = Self::new(0x6, 0x2903);
     pub(crate) const RESERVATIONS_PREEMPTED: Self = Self::new(0x6, 0x2a03);
     pub(crate) const RESERVATIONS_RELEASED: Self = Self::new(0x6, 0x2a04);

@@ -18,7 +18,8 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
-use varve_client::{Attachment, Client, Turn};
+use varve_client::traffic::Access;
+use varve_client::{Attachment, Client};
 use varve_dataset::{DatasetInfo, Kind};
 use varve_io::{Error, ErrorKind, LocalFuture, Payload, Result, error};
 use varve_store::{BLOCK_BYTES, Found, trim_to};
@@ -57,7 +58,7 @@ pub(crate) struct Link {
 
 impl Link {
     /// The requests of a stranger, which the owner will refuse, must not use up the tenant's rate.
-    async fn admit(&self, via: Via, bytes: u64) -> Option<Turn<'_>> {
+    async fn admit(&self, via: Via, access: Access, bytes: u64) -> Option<impl Sized> {
         let pacer = self.attachment.pacer();
         if pacer.is_limited()
             && matches!(via, Via::Nfs(peer) if !varve_dataset::allows(&pacer.allow.borrow(), peer))
@@ -65,7 +66,7 @@ impl Link {
             pacer.was_used.set(true);
             return None;
         }
-        pacer.admit(bytes).await
+        Some((pacer.traffic.begin(access, bytes), pacer.admit(bytes).await))
     }
 
     fn note<T>(&self, (changes, outcome): Counted<T>) -> Outcome<T> {
@@ -228,7 +229,11 @@ impl Shares {
     async fn ask(&self, sending: Sending, call: Call) -> Outcome<Answer> {
         let waits = call.is_change() && !matches!(call, Call::Remove { .. } | Call::Lock { .. });
         let ask = async |link: &Link| {
-            let _turn = if call.is_paced() { link.admit(sending.request.caller.via, 0).await } else { None };
+            let _turn = if call.is_paced() {
+                link.admit(sending.request.caller.via, Access::Other, 0).await
+            } else {
+                None
+            };
             let parts = || (sending.next(link), call.clone());
             let reply = match waits {
                 true => link.attachment.ask(|session| Ask::<true>::new(session, parts())).await,
@@ -274,7 +279,7 @@ impl Shares {
 
     async fn send_part(&self, sending: &Sending, offset: u64, data: Bytes) -> Outcome<Changed> {
         let send = async |link: &Link| {
-            let _turn = link.admit(sending.request.caller.via, data.len() as u64).await;
+            let _turn = link.admit(sending.request.caller.via, Access::Write, data.len() as u64).await;
             let write = |session, skip: u64, content| Write {
                 session,
                 request: sending.next(link),
@@ -299,7 +304,7 @@ impl Shares {
 
     async fn fetch(&self, request: Request, offset: u64, length: u32) -> Outcome<Data> {
         let fetch = async |link: &Link| {
-            let (_turn, mut may_locate) = (link.admit(request.caller.via, 0).await, true);
+            let (_turn, mut may_locate) = (link.admit(request.caller.via, Access::Read, 0).await, true);
             loop {
                 let read = |session| Read { session, request: request.clone(), offset, length, may_locate };
                 let (file, length, found) = match link.note(link.attachment.ask(read).await?) {
@@ -313,7 +318,7 @@ impl Shares {
                     Found::Withheld => None,
                 };
                 if let Some(blocks) = blocks {
-                    link.attachment.pacer().charge(length);
+                    link.attachment.pacer().charge(Access::Read, length);
                     return Ok(Ok(Data { file, bytes: trim_to(blocks, offset, length) }));
                 }
                 may_locate = false;

@@ -162,7 +162,10 @@ impl Owner {
                     "{} holds as much as one store can; delete or trim some of its datasets, or move one to another pool",
                     self.pool().store()
                 ),
-                Obstacle::Quota(is_certain) if is_certain || arrived.elapsed() >= PATIENCE => {
+                Obstacle::Quota(false) if arrived.elapsed() >= PATIENCE => {
+                    fail!(Unavailable, "the tenant's use of its quota is still being counted")
+                }
+                Obstacle::Quota(true) => {
                     fail!(
                         OverQuota,
                         "the tenant has used up its quota; delete or trim some data, or have it raised"

@@ -8,7 +8,7 @@ use crate::key::DatasetId;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-#[derive(Clone, Copy, PartialEq, Eq, prost::Message, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, prost::Message, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Count {
     #[prost(sint64, tag = "1")]
     pub items: i64,

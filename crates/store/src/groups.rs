@@ -36,7 +36,7 @@ impl Group {
     }
 
     pub fn is_compressed(&self) -> bool {
-        self.codec != Compression::Off.into()
+        self.codec != i32::from(Compression::Off)
     }
 
     /// Of a compressed group.

@@ -1,14 +1,14 @@
 //! The top of the command line. Each command declares its own arguments in `commands`.
 
 use crate::commands::{
-    address, bucket, drive, key, mount, node, pool, recover, scrub, secret, share, snapshot, tenant, token,
-    up, usage, volume,
+    address, alert, bucket, doctor, drive, key, monitor, mount, node, pool, recover, scrub, secret, share,
+    snapshot, tenant, token, up, upgrade, usage, volume,
 };
 use clap::{Parser, Subcommand};
 use std::path::PathBuf;
 
 /// Varve keeps volumes, shares and buckets on the drives of one machine or many, and serves them over NBD,
-/// NFS, FUSE, SMB, S3 and Swift.
+/// iSCSI, NVMe/TCP, NFS, FUSE, SMB, S3 and Swift.
 #[derive(Parser)]
 #[command(
     version,
@@ -39,6 +39,23 @@ pub enum Command {
     /// Say what is wrong and what to do; exit 0 only while all data is fully protected and etcd has all its voters
     #[command(after_help = "Examples:\n  varve status\n  varve status --json")]
     Status,
+    /// Check every host and the cluster, and say what mends each finding
+    Doctor(doctor::Doctor),
+    /// Show the load, and the busiest datasets
+    Top(monitor::Top),
+    /// Show the problems that have come and gone
+    #[command(after_help = "Examples:\n  varve events\n  varve events --limit 500")]
+    Events {
+        /// The newest so many
+        #[arg(long, default_value_t = 50)]
+        limit: usize,
+    },
+    /// Say when pools fill, load reaches its limit, and SSDs wear out
+    #[command(after_help = "Examples:\n  varve forecast")]
+    Forecast,
+    /// Manage webhooks, and what happens to a failing drive
+    #[command(subcommand)]
+    Alert(alert::Command),
     /// Manage pools, which say how many copies their volumes, shares and buckets keep
     #[command(subcommand)]
     Pool(pool::Command),
@@ -85,6 +102,15 @@ pub enum Command {
     /// Manage floating addresses, which fail over between nodes
     #[command(subcommand)]
     Address(address::Command),
+    /// Follow and finish a rolling upgrade
+    #[command(subcommand)]
+    Upgrade(upgrade::Command),
+    /// Print a shell's completions
+    #[command(after_help = "Examples:\n  varve completions bash")]
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page, for `man -l -`
+    #[command(after_help = "Examples:\n  varve manual")]
+    Manual,
     /// Check every copy of all data, and repair what is damaged
     Scrub(scrub::Scrub),
     /// Rebuild a lost node directory from the drives

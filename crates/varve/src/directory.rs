@@ -16,6 +16,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use varve_admin::Token;
 
+const SYSTEM_DIR: &str = "/var/lib/varve";
 const LOCK_FILE: &str = "lock";
 const TOKEN_FILE: &str = "admin.token";
 const OWNER_ONLY: u32 = 0o600;
@@ -62,12 +63,19 @@ pub struct Directory {
 }
 
 impl Directory {
-    pub fn locate(given: Option<PathBuf>) -> Result<Directory> {
+    /// A command falls back on the system service's node, but no node is started there unasked.
+    pub fn locate(given: Option<PathBuf>, starts_node: bool) -> Result<Directory> {
         let from_environment =
             |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+        let own =
+            from_environment("XDG_DATA_HOME").or_else(|| Some(std::env::home_dir()?.join(".local/share")));
+        let own = own.map(|data| data.join("varve"));
+        let has_node = |dir: &Path| dir.join(LOCK_FILE).exists();
+        let takes_system =
+            !starts_node && !own.as_deref().is_some_and(has_node) && has_node(Path::new(SYSTEM_DIR));
         let path = given
-            .or_else(|| Some(from_environment("XDG_DATA_HOME")?.join("varve")))
-            .or_else(|| Some(std::env::home_dir()?.join(".local/share/varve")))
+            .or(takes_system.then(|| SYSTEM_DIR.into()))
+            .or(own)
             .ok_or_else(|| Error::invalid("this user has no home directory; name the node's with --dir"))?;
         let path = std::path::absolute(&path).context(path.display())?;
         if path.to_str().is_none() {
@@ -192,7 +200,7 @@ impl Lock<'_> {
         Ok(token)
     }
 
-    fn replace(&self, name: &str, text: &str) -> Result<()> {
+    pub fn replace(&self, name: &str, text: &str) -> Result<()> {
         let directory = &self.directory.path;
         let (path, draft) = (directory.join(name), directory.join(format!("{name}.new")));
         let steps = || {

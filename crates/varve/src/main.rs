@@ -1,6 +1,7 @@
 //! The `varve` command: `up` runs a node, and the other commands talk to its admin API.
 
 mod args;
+mod certificate;
 mod cli;
 mod client;
 mod commands;
@@ -47,7 +48,8 @@ fn main() -> ExitCode {
 }
 
 fn run(cli: cli::Cli, output: Output) -> error::Result<ExitCode> {
-    let directory = directory::Directory::locate(cli.dir)?;
+    let starts_node = matches!(cli.command, cli::Command::Up(_) | cli::Command::Recover(_));
+    let directory = directory::Directory::locate(cli.dir, starts_node)?;
     // The node's cores have runtimes of their own; this one carries only commands and the admin API.
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start")?;

@@ -122,14 +122,19 @@ impl Drop for Bar {
 }
 
 /// Sends `tracing` events to stderr, at the level in `VARVE_LOG`.
-pub fn start_log() -> Result<()> {
+pub fn start_log(as_json: bool) -> Result<()> {
     let level = match std::env::var("VARVE_LOG") {
         Ok(level) if !level.is_empty() => level.parse().map_err(|_| {
             Error::invalid(format!("VARVE_LOG is {level:?}; set it to error, warn, info, debug or trace"))
         })?,
         _ => tracing::Level::INFO,
     };
-    tracing_subscriber::fmt().with_max_level(level).with_target(false).with_writer(|| LogLine).init();
+    let log = tracing_subscriber::fmt().with_max_level(level).with_target(false);
+    if as_json {
+        log.json().flatten_event(true).with_writer(io::stderr).init();
+    } else {
+        log.with_writer(|| LogLine).init();
+    }
     Ok(())
 }
 

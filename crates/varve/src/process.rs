@@ -51,3 +51,18 @@ impl StopSignals {
         }
     }
 }
+
+/// Tells systemd, if that has started the node, that it serves.
+pub fn announce_ready() {
+    use std::os::linux::net::SocketAddrExt;
+    use std::os::unix::net::{SocketAddr, UnixDatagram};
+    let Ok(path) = std::env::var("NOTIFY_SOCKET") else { return };
+    let address = path
+        .strip_prefix('@')
+        .map_or_else(|| SocketAddr::from_pathname(&path), SocketAddr::from_abstract_name);
+    if let Err(error) =
+        address.and_then(|address| UnixDatagram::unbound()?.send_to_addr(b"READY=1", &address))
+    {
+        tracing::warn!("cannot tell systemd that the node is ready: {error}");
+    }
+}

@@ -46,7 +46,12 @@ pub fn entitled(store: &Store, id: SessionId, intent: Intent) -> Result<Rc<Sessi
     session.rights.set(Some(rights));
     match (intent, rights) {
         (Intent::Read, (true, _)) | (Intent::Write, (_, true)) => Ok(session),
-        _ => Err(reserved()),
+        _ => {
+            // If a lock has outlived its session, a later request gets through.
+            let store = store.clone();
+            tokio::task::spawn_local(async move { drop_dead_lock(&store, session.dataset).await });
+            Err(reserved())
+        }
     }
 }
 
@@ -179,7 +184,8 @@ pub struct Exported;
 impl Operation for Exported {
     const METHOD: u16 = 443;
     const REPEATABLE: bool = true;
-    const PATIENCE: Duration = Duration::from_secs(1);
+    /// It outlasts a takeover, since initiators forget the targets that discovery leaves out.
+    const PATIENCE: Duration = Duration::from_secs(9);
     type Reply = Vec<Profile>;
 
     async fn run(self, store: &Store) -> Result<Self::Reply> {

@@ -11,7 +11,9 @@ pub const MOST_INITIATORS: usize = 256;
 /// Of an iSCSI or an NVMe name.
 pub const MOST_NAME_BYTES: usize = 223;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Protocol {
     Iscsi,
@@ -24,7 +26,7 @@ impl fmt::Display for Protocol {
     }
 }
 
-#[derive(Clone, PartialEq, prost::Message, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, prost::Message, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Credential {
     #[prost(string, tag = "1")]
@@ -48,7 +50,7 @@ pub struct Export {
     pub mutual_chap: Option<Credential>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ExportChange {
     pub sector_bytes: Option<u32>,

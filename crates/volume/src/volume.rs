@@ -7,6 +7,7 @@ use crate::reservations::{Refusal, Request};
 use crate::settings::Profile;
 use bytes::Bytes;
 use std::cell::Cell;
+use varve_client::traffic::Access;
 use varve_client::{Attachment, Client};
 use varve_dataset::{Kind, Target};
 use varve_io::{Payload, Result, fail};
@@ -65,13 +66,18 @@ impl Volume {
         Ok(())
     }
 
+    async fn admit(&self, access: Access, bytes: u64) -> impl Sized {
+        let pacer = self.attachment.pacer();
+        (pacer.traffic.begin(access, bytes), pacer.admit(bytes).await)
+    }
+
     pub async fn read(&self, offset: u64, length: u32) -> Result<Payload> {
         let length = u64::from(length);
         self.check(offset, length, MAX_TRANSFER_BYTES)?;
         if length == 0 {
             return Ok(Payload::new());
         }
-        let _turn = self.attachment.pacer().admit(length).await;
+        let _turn = self.admit(Access::Read, length).await;
         let read = |session, may_locate| Read { session, blocks: touched(offset, length), may_locate };
         Ok(trim_to(self.attachment.read(read).await?, offset, length))
     }
@@ -79,7 +85,7 @@ impl Volume {
     pub async fn write(&self, offset: u64, data: Bytes) -> Result<()> {
         self.check_writable()?;
         self.check(offset, data.len() as u64, MAX_TRANSFER_BYTES)?;
-        let _turn = self.attachment.pacer().admit(data.len() as u64).await;
+        let _turn = self.admit(Access::Write, data.len() as u64).await;
         let write =
             |session, id, skip, data: Bytes| Write { session, id, offset: offset + skip, data: data.into() };
         if (offset as usize | data.len()).is_multiple_of(BLOCK_BYTES)
@@ -95,7 +101,7 @@ impl Volume {
     pub async fn zero(&self, offset: u64, length: u64) -> Result<()> {
         self.check_writable()?;
         self.check(offset, length, u64::MAX)?;
-        let _turn = self.attachment.pacer().admit(0).await;
+        let _turn = self.admit(Access::Other, 0).await;
         Box::pin(self.attachment.change(|session, id| Zero { session, id, offset, length })).await
     }
 
@@ -109,7 +115,7 @@ impl Volume {
         assert!(expected.len() == data.len() && !data.is_empty());
         self.check_writable()?;
         self.check(offset, data.len() as u64, MAX_SWAP_BYTES)?;
-        let _turn = self.attachment.pacer().admit(data.len() as u64).await;
+        let _turn = self.admit(Access::Write, data.len() as u64).await;
         let swap =
             |session, id| Swap { session, id, offset, expected: expected.to_vec(), data: data.to_vec() };
         self.attachment.change(swap).await
@@ -130,7 +136,7 @@ impl Volume {
         if !(from | to).is_multiple_of(BLOCK) || length < BLOCK {
             return Ok(0);
         }
-        let _turn = self.attachment.pacer().admit(0).await;
+        let _turn = self.admit(Access::Other, 0).await;
         let (source, from, to, blocks) =
             ((source.dataset, identity), from / BLOCK, to / BLOCK, length / BLOCK);
         Ok(self.attachment.change(|session, id| Copy { session, id, source, from, to, blocks }).await?
@@ -152,7 +158,7 @@ impl Volume {
     /// Consecutive extents from `offset`. They may cover less than `length`.
     pub async fn extents(&self, offset: u64, length: u64) -> Result<Vec<Extent>> {
         self.check(offset, length, u64::MAX)?;
-        let _turn = self.attachment.pacer().admit(0).await;
+        let _turn = self.admit(Access::Other, 0).await;
         Box::pin(self.attachment.ask(|session| Extents { session, offset, length })).await
     }
 }

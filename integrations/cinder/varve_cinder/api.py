@@ -1,6 +1,7 @@
 """Varve's admin API. Knows nothing of Cinder."""
 
 import json
+import ssl
 import urllib.error
 import urllib.parse
 import urllib.request
@@ -22,11 +23,12 @@ def route(*parts: str) -> str:
 
 
 class Api:
-    def __init__(self, url: str, token: str) -> None:
+    def __init__(self, url: str, token: str, authority: str | None) -> None:
         self._base = url.rstrip("/") + "/api/v1"
         self._token = token
+        https = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=authority))
         # A proxy from the environment would see the token.
-        self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), https)
 
     def call(self, method: str, path: str, body: Json | None = None, unless: str = "") -> Json:
         """An error with the code `unless` gives an empty answer."""

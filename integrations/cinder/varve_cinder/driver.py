@@ -38,13 +38,19 @@ class VarveDriver(driver.VolumeDriver):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.configuration.append_config_values(OPTIONS)
-        self._api = Api(self.configuration.varve_url, self.configuration.varve_token)
+        settings = self.configuration
+        self._api = Api(settings.varve_url, settings.varve_token, settings.driver_ssl_cert_path)
         self._protocol: str = self.configuration.varve_protocol
         self._name_key = "initiator" if self._protocol == "iscsi" else "nqn"
 
     @classmethod
     def get_driver_options(cls) -> list[Any]:
-        shared = ["use_chap_auth", "reserved_percentage", "max_over_subscription_ratio"]
+        shared = [
+            "driver_ssl_cert_path",
+            "use_chap_auth",
+            "reserved_percentage",
+            "max_over_subscription_ratio",
+        ]
         return [*OPTIONS, *cls._get_oslo_driver_opts(*shared)]
 
     def _call(self, method: str, path: str, body: Json | None = None, unless: str = "") -> Json:

@@ -19,14 +19,14 @@ pub use cluster::voters_line;
 /// A pool is nearly full when less than this share of it can still be written.
 const NEARLY_FULL_PERCENT: u64 = 10;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Health {
     pub summary: String,
     /// The worst first.
     pub problems: Vec<Problem>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Problem {
     /// For programs. The sentences, which are for people, may change.
     pub code: String,
@@ -35,7 +35,9 @@ pub struct Problem {
     pub advice: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Severity {
     /// Clients get errors now.
@@ -53,7 +55,12 @@ pub fn is_sound(report: &Report) -> bool {
 }
 
 pub fn assess(report: &Report) -> Health {
-    let mut found = Findings { report, problems: Vec::new() };
+    assess_with(report, vec![])
+}
+
+/// With `problems` that a report does not show.
+pub fn assess_with(report: &Report, problems: Vec<Problem>) -> Health {
+    let mut found = Findings { report, problems };
     found.check_state();
     report.nodes.iter().for_each(|node| found.check_member(node));
     report.drives.iter().for_each(|drive| found.check_drive(drive));

@@ -5,6 +5,8 @@ use axum::extract::{Path, State};
 use varve_node::{Issued, KeyInfo, Narrowing};
 
 /// A tenant's name and a key's.
+const MOST_OWN_KEYS: usize = 32;
+
 type Names = Path<(String, String)>;
 
 pub async fn list(State(api): Shared, whose: Whose) -> Answer<wire::Keys> {
@@ -18,9 +20,14 @@ pub async fn show(State(api): Shared, Path((tenant, name)): Names) -> Answer<wir
 
 pub async fn create(
     State(api): Shared,
+    asker: super::Asker,
     Path(tenant): Path<String>,
     Json(wire::NewKey { name, buckets, read_only }): Json<wire::NewKey>,
 ) -> Created<wire::Key> {
+    // All tenants' keys share the room in the map.
+    if api.node.keys(Some(&tenant)).await?.len() >= MOST_OWN_KEYS {
+        asker.check_is_clusters(&format!("having more than {MOST_OWN_KEYS} keys"))?;
+    }
     created(with_secret(&api, api.node.create_key(&tenant, &name, Narrowing { buckets, read_only }).await?))
 }
 

@@ -6,6 +6,7 @@ mod drives;
 mod exports;
 mod keys;
 mod nodes;
+mod openapi;
 mod pools;
 mod shares;
 mod snapshots;
@@ -14,6 +15,7 @@ mod tokens;
 mod underway;
 mod usage;
 mod volumes;
+mod watch;
 
 use crate::access::{self, Principal};
 use crate::error::ApiError;
@@ -22,9 +24,11 @@ use crate::server::{Config, JoinTokens, ObjectGateway, ShareGateways, VolumeUris
 use crate::{health, wire, words};
 use axum::extract::{FromRequestParts, Query, State};
 use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
 use axum::http::request::Parts;
-use axum::routing::{delete, get, patch, post, put};
+use axum::response::IntoResponse;
 use axum::{Json, Router};
+use openapi::{Routes, delete, get, patch, post, put};
 use serde::Deserialize;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -38,6 +42,7 @@ pub(crate) struct Api {
     objects: ObjectGateway,
     shares: ShareGateways,
     site: Arc<dyn varve_fabric::Site>,
+    watch: Arc<crate::Watch>,
     scrub_every: Option<Duration>,
     join_tokens: Option<JoinTokens>,
     /// Drives being added, by path, and datasets changing pool, by name.
@@ -49,10 +54,22 @@ pub(crate) struct Api {
 impl Api {
     pub fn new(
         node: Node,
-        Config { volume_uris, objects, shares, site, join_tokens, scrub_every, .. }: Config,
+        Config { volume_uris, objects, shares, site, watch, join_tokens, scrub_every, .. }: Config,
     ) -> Api {
         let (preparing, moving, pace) = Default::default();
-        Api { node, volume_uris, objects, shares, site, scrub_every, join_tokens, preparing, moving, pace }
+        Api {
+            node,
+            volume_uris,
+            objects,
+            shares,
+            site,
+            watch,
+            scrub_every,
+            join_tokens,
+            preparing,
+            moving,
+            pace,
+        }
     }
 
     fn nfs_uris(&self, path: &str) -> Vec<String> {
@@ -109,7 +126,7 @@ impl<S: Sync> FromRequestParts<S> for Whose {
 type Asker = axum::Extension<Principal>;
 
 /// The query of a dataset's deletion.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct DeleteOptions {
     with_snapshots: bool,
@@ -125,8 +142,18 @@ fn created<T>(body: T) -> Created<T> {
 }
 
 pub(crate) fn router(api: Api) -> Router {
-    let routes = Router::new()
+    let routes = Routes::default()
         .route("/status", get(status))
+        .route("/whoami", get(watch::whoami))
+        .route("/history", get(watch::history))
+        .route("/top", get(watch::top))
+        .route("/events", get(watch::events))
+        .route("/forecasts", get(watch::forecasts))
+        .route("/doctor", get(watch::doctor))
+        .route("/alerts", get(watch::alerts).patch(watch::edit_alerts))
+        .route("/alerts/test", post(watch::test_alerts))
+        .route("/upgrade", get(watch::upgrade))
+        .route("/upgrade/finish", post(watch::finish_upgrade))
         .route("/scrub", get(scrub).post(start_scrub))
         .route("/pools", get(pools::list).post(pools::create))
         .route("/pools/{name}", get(pools::show).patch(pools::edit).delete(pools::delete))
@@ -195,7 +222,15 @@ pub(crate) fn router(api: Api) -> Router {
         .route("/join-tokens", post(nodes::make_token));
     let api = Arc::new(api);
     let access = axum::middleware::from_fn_with_state(api.clone(), access::admit);
-    Router::new().nest(wire::PREFIX, routes).route_layer(access).with_state(api)
+    let routes = Router::new().nest(wire::PREFIX, routes.with_description());
+    routes.route("/metrics", axum::routing::get(metrics)).route_layer(access).with_state(api)
+}
+
+async fn metrics(State(api): Shared) -> impl IntoResponse {
+    (
+        [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
+        crate::metrics::page(&api.node, &api.watch).await,
+    )
 }
 
 async fn status(State(api): Shared) -> Json<wire::Status> {
@@ -203,7 +238,7 @@ async fn status(State(api): Shared) -> Json<wire::Status> {
     let mut pace = api.pace.lock().unwrap_or_else(PoisonError::into_inner);
     Json(wire::Status {
         version: env!("CARGO_PKG_VERSION").to_owned(),
-        health: health::assess(&report),
+        health: health::assess_with(&report, api.watch.problems_ahead()),
         sound: health::is_sound(&report),
         repair: pace.observe(Instant::now(), pace::remaining_bytes(&report)),
         scrub_every_seconds: api.scrub_every.map(|every| every.as_secs()),

@@ -153,7 +153,7 @@ pub async fn join(
     created(share(&api, &name).await?)
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Place {
     path: String,

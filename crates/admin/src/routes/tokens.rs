@@ -22,7 +22,7 @@ pub async fn revoke(State(api): Shared, Path(name): Path<String>) -> Answer<wire
     Ok(Json(wire::Deleted { deleted: name }))
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Selection {
     tenant: Option<String>,

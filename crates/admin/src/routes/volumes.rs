@@ -18,6 +18,9 @@ pub async fn create(
     Json(mut new): Json<wire::NewVolume>,
 ) -> Created<wire::Dataset> {
     new.tenant = asker.narrow(new.tenant)?;
+    if new.flash.is_some() {
+        asker.check_is_clusters("choosing the flash")?;
+    }
     let (pool, tenant) = (new.pool.as_deref(), new.tenant.as_deref());
     created(
         api.dataset(

@@ -6,10 +6,12 @@
 mod san;
 mod shares;
 mod tenants;
+mod watch;
 
 pub use san::*;
 pub use shares::*;
 pub use tenants::*;
+pub use watch::*;
 
 use crate::health::Health;
 use serde::{Deserialize, Serialize};
@@ -22,19 +24,19 @@ use varve_node::{
 
 pub const PREFIX: &str = "/api/v1";
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Failure {
     pub error: FailureDetail,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct FailureDetail {
     /// For programs. The message, which is for people, may change.
     pub code: String,
     pub message: String,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Status {
     pub version: String,
     pub health: Health,
@@ -48,7 +50,7 @@ pub struct Status {
     pub report: Report,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Repair {
     pub remaining_bytes: u64,
     /// How far back the reports go that the pace is judged from.
@@ -58,17 +60,17 @@ pub struct Repair {
     pub seconds_left: Option<u64>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Deleted {
     pub deleted: String,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Pools {
     pub pools: Vec<PoolReport>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewPool {
     pub name: String,
@@ -83,7 +85,7 @@ pub struct NewPool {
 }
 
 /// What is left out stays as it is.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct EditPool {
     pub protect: Option<String>,
@@ -95,14 +97,14 @@ pub struct EditPool {
     pub recall: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SetFlash {
     pub flash: Flash,
 }
 
 /// A volume, a share or a bucket.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Dataset {
     #[serde(flatten)]
     pub info: DatasetInfo,
@@ -110,12 +112,12 @@ pub struct Dataset {
     pub uris: Vec<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Volumes {
     pub volumes: Vec<Dataset>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewVolume {
     pub name: String,
@@ -125,12 +127,12 @@ pub struct NewVolume {
     pub flash: Option<Flash>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Buckets {
     pub buckets: Vec<Dataset>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewBucket {
     pub name: String,
@@ -138,7 +140,7 @@ pub struct NewBucket {
     pub tenant: Option<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Key {
     #[serde(flatten)]
     pub info: KeyInfo,
@@ -152,12 +154,12 @@ pub struct Key {
     pub swift_user: String,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Keys {
     pub keys: Vec<Key>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewKey {
     pub name: String,
@@ -166,7 +168,7 @@ pub struct NewKey {
 }
 
 /// What is left out stays as it is.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct EditKey {
     /// An empty list stands for all.
@@ -174,32 +176,32 @@ pub struct EditKey {
     pub read_only: Option<bool>,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Rotate {
     pub grace_seconds: u64,
 }
 
 /// The body of a request that needs only a name: a rename, a new snapshot or a new clone.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewName {
     pub name: String,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Grow {
     pub size_bytes: u64,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Allow {
     pub allow: Vec<String>,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct EditAllow {
     pub add: Vec<String>,
@@ -207,20 +209,20 @@ pub struct EditAllow {
 }
 
 /// Takes exactly one of its fields.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Move {
     pub node: Option<String>,
     pub pool: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Moves {
     pub moves: Vec<Moving>,
 }
 
 /// A dataset on its way to another pool.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Moving {
     /// Its name, also if it is a share or a bucket.
     pub volume: String,
@@ -228,7 +230,7 @@ pub struct Moving {
     pub total_bytes: u64,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Rollback {
     pub snapshot: String,
@@ -236,7 +238,7 @@ pub struct Rollback {
     pub force: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Snapshot {
     pub dataset: String,
     pub kind: Kind,
@@ -245,12 +247,12 @@ pub struct Snapshot {
     pub uris: Vec<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Snapshots {
     pub snapshots: Vec<Snapshot>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Drives {
     pub drives: Vec<DriveReport>,
     /// Drives on their way in. A new file is zeroed first, which takes a while.
@@ -260,14 +262,14 @@ pub struct Drives {
     pub node_names: BTreeMap<u32, String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Preparing {
     pub path: PathBuf,
     pub done_bytes: u64,
     pub total_bytes: u64,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewDrive {
     pub path: PathBuf,
@@ -286,18 +288,18 @@ impl From<NewDrive> for DriveSpec {
 }
 
 /// The answer to starting or cancelling a drain. An empty drive may be gone by the time it is read.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Drain {
     pub id: u32,
     pub draining: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct ScrubStarted {
     pub run: u64,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Nodes {
     pub nodes: Vec<NodeReport>,
     /// The node that answers.
@@ -307,31 +309,31 @@ pub struct Nodes {
     pub grace_seconds: u64,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct NodeDrain {
     pub node: String,
     pub draining: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Maintenance {
     pub node: String,
     pub maintenance: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Grace {
     pub grace_seconds: u64,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewJoinToken {
     pub valid_seconds: Option<u64>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct JoinToken {
     pub token: String,
     pub expires_unix: u64,

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use varve_node::AddressInfo;
 use varve_volume::Protocol;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 pub struct VolumeExport {
     pub volume: String,
     pub protocol: Protocol,
@@ -27,12 +27,12 @@ pub struct VolumeExport {
     pub mutual_chap_user: Option<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 pub struct VolumeExports {
     pub exports: Vec<VolumeExport>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Registrant {
     pub initiator: String,
     /// In hexadecimal.
@@ -40,7 +40,7 @@ pub struct Registrant {
     pub holds: bool,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Reservations {
     pub generation: u32,
     pub mode: Option<String>,
@@ -49,26 +49,26 @@ pub struct Reservations {
     pub reserved_by: Option<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Addresses {
     pub addresses: Vec<AddressInfo>,
     pub dns_name: Option<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewAddress {
     pub network: String,
     pub interface: String,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct MoveAddress {
     pub node: Option<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DnsName {
     pub name: Option<String>,

@@ -5,13 +5,13 @@ use serde::{Deserialize, Serialize};
 use std::net::SocketAddr;
 use varve_node::{Joined, ShareKeyInfo, SmbUserInfo};
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Shares {
     pub shares: Vec<Dataset>,
 }
 
 /// Of a share that is offline, only `dataset` means anything.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Share {
     #[serde(flatten)]
     pub dataset: Dataset,
@@ -26,7 +26,7 @@ pub struct Share {
     pub users: Vec<SmbUserInfo>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Nfs {
     /// `None` while the node's port is off.
     pub address: Option<SocketAddr>,
@@ -34,7 +34,7 @@ pub struct Nfs {
     pub root_squash: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Smb {
     /// `None` while the node's port is off.
     pub address: Option<SocketAddr>,
@@ -43,7 +43,7 @@ pub struct Smb {
     pub trouble: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewShare {
     pub name: String,
@@ -56,7 +56,7 @@ pub struct NewShare {
     pub mode: Option<u32>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Limit {
     /// It must be there. `null` lifts the limit.
@@ -65,7 +65,7 @@ pub struct Limit {
 }
 
 /// What is left out stays as it is.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ExportNfs {
     /// Added to the allow-list.
@@ -74,13 +74,13 @@ pub struct ExportNfs {
     pub root_squash: Option<bool>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ExportSmb {
     pub read_only: Option<bool>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 pub struct SmbExported {
     #[serde(flatten)]
     pub share: Share,
@@ -88,17 +88,17 @@ pub struct SmbExported {
     pub first_user: Option<SmbUser>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 pub struct MountToken {
     pub token: String,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct ShareKeys {
     pub keys: Vec<ShareKeyInfo>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewShareKey {
     pub name: String,
@@ -109,7 +109,7 @@ pub struct NewShareKey {
     pub addresses: Vec<SocketAddr>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 pub struct ShareKey {
     #[serde(flatten)]
     pub info: ShareKeyInfo,
@@ -117,12 +117,12 @@ pub struct ShareKey {
     pub token: String,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct SmbUsers {
     pub users: Vec<SmbUserInfo>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewSmbUser {
     pub name: String,
@@ -131,13 +131,13 @@ pub struct NewSmbUser {
     pub gid: Option<u32>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Password {
     pub password: Option<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 pub struct SmbUser {
     #[serde(flatten)]
     pub info: SmbUserInfo,

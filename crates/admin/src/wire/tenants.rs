@@ -3,12 +3,12 @@
 use serde::{Deserialize, Serialize};
 use varve_node::{AuditEntry, Compression, Kind, Rate, Role, TenantInfo, TokenInfo, Usage};
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Tenants {
     pub tenants: Vec<TenantInfo>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Tenant {
     #[serde(flatten)]
     pub info: TenantInfo,
@@ -22,7 +22,7 @@ pub struct Tenant {
 }
 
 /// What is left out stays as it is, and zero removes a limit.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct TenantSettings {
     /// Only of a new tenant.
@@ -36,7 +36,7 @@ pub struct TenantSettings {
     pub rate: Rate,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct DatasetUsage {
     pub name: String,
     pub kind: Kind,
@@ -44,7 +44,7 @@ pub struct DatasetUsage {
     pub usage: Usage,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct TenantUsage {
     pub name: String,
     /// With what deleted datasets hold for their clones.
@@ -53,7 +53,7 @@ pub struct TenantUsage {
     pub datasets: Vec<DatasetUsage>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct SnapshotUsage {
     pub dataset: String,
     pub name: String,
@@ -63,7 +63,7 @@ pub struct SnapshotUsage {
     pub raw_bytes: u64,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewToken {
     pub name: String,
@@ -71,25 +71,25 @@ pub struct NewToken {
     pub tenant: Option<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 pub struct IssuedToken {
     #[serde(flatten)]
     pub info: TokenInfo,
     pub token: String,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Tokens {
     pub tokens: Vec<TokenInfo>,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct RotateSecret {
     pub destroy_old: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Audit {
     /// Oldest first.
     pub entries: Vec<AuditEntry>,

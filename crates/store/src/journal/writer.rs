@@ -134,7 +134,9 @@ impl Writer {
         let padding_bytes = 3 * BLOCK_BYTES as u64;
         let room_bytes =
             owner.shape.get().segment_bytes.saturating_sub(open.next.offset_bytes + padding_bytes);
-        if (first_bytes > room_bytes && open.next.offset_bytes > 0) || open.next_place > LAST_PLACE {
+        let is_full =
+            (first_bytes > room_bytes && open.next.offset_bytes > 0) || open.next_place > LAST_PLACE;
+        if is_full || !owner.has_key(&open.layout) {
             // The next segment's frames must give this one's final length.
             let landed = self.flights.is_empty();
             if landed {

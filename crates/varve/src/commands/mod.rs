@@ -1,12 +1,16 @@
 //! One module for each command: its arguments, its work, and what it prints.
 
 pub mod address;
+pub mod alert;
 pub mod bucket;
 mod dataset;
+pub mod doctor;
 pub mod drive;
 mod export;
 pub mod key;
 mod lio;
+mod manual;
+pub mod monitor;
 pub mod mount;
 pub mod node;
 pub mod pool;
@@ -19,6 +23,7 @@ mod status;
 pub mod tenant;
 pub mod token;
 pub mod up;
+pub mod upgrade;
 pub mod usage;
 pub mod volume;
 mod waiting;
@@ -55,6 +60,14 @@ pub async fn run(command: Command, directory: &Directory, output: Output) -> Res
         Command::Drive(command) => command.run(connect.await?, output).await?,
         Command::Node(command) => command.run_in(directory, output).await?,
         Command::Address(command) => command.run(connect.await?, output).await?,
+        Command::Top(top) => top.run(connect.await?, output).await?,
+        Command::Events { limit } => monitor::events(connect.await?, output, limit).await?,
+        Command::Forecast => monitor::forecast(connect.await?, output).await?,
+        Command::Upgrade(command) => command.run(connect.await?, output).await?,
+        Command::Completions { shell } => manual::completions(shell)?,
+        Command::Manual => manual::page()?,
+        Command::Alert(command) => return command.run(connect.await?, output).await,
+        Command::Doctor(doctor) => return doctor.run(directory, output).await,
         Command::Status => return status::run(connect.await?, output).await,
         Command::Scrub(scrub) => return scrub.run(connect.await?, output).await,
     }

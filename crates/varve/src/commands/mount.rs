@@ -69,7 +69,7 @@ fn catch_hang_up() -> std::io::Result<Option<Signal>> {
 
 impl Mount {
     pub async fn run(self, directory: &Directory, output: Output) -> Result<()> {
-        output::start_log()?;
+        output::start_log(false)?;
         process::abort_on_panic();
         let token = self.token(directory).await?;
         let mut signals = StopSignals::catch().context("cannot catch signals")?;

@@ -45,7 +45,7 @@ impl Recover {
         if self.drives.iter().any(|drive| drive.wipe) {
             return Err(Error::invalid("recover reads drives and never wipes one; leave out `,wipe`"));
         }
-        output::start_log()?;
+        output::start_log(false)?;
         let lock = directory.lock()?;
         let paths: Vec<_> = self.drives.iter().map(|drive| drive.path.clone()).collect();
         let (charter, share) = (Charter::read(directory.path())?, Node::read_share(&paths).await);

@@ -18,7 +18,7 @@ use serde::Serialize;
 use varve_admin::health::{self, Severity};
 use varve_admin::wire::Dataset;
 use varve_admin::words::{bytes, count};
-use varve_admin::{ObjectGateway, Token, VolumeUris};
+use varve_admin::{ObjectGateway, Token, VolumeUris, Watch};
 use varve_node::{DatasetInfo, DriveSpec, ErrorKind, Node, Progress, Report};
 use varve_quorum::Cluster;
 
@@ -41,10 +41,19 @@ pub struct Up {
     /// Create this volume in the default pool, unless it exists
     #[arg(long = "volume", value_name = "NAME:SIZE", value_parser = args::sized_volume)]
     volumes: Vec<(String, u64)>,
+    /// How the log on stderr is written
+    #[arg(long, default_value = "text")]
+    log_format: LogFormat,
     #[command(flatten)]
     forming: Forming,
     #[command(flatten)]
     flags: Flags,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
 }
 
 /// Why a node no longer runs.
@@ -57,7 +66,7 @@ enum Ending {
 
 impl Up {
     pub async fn run(self, directory: &Directory, output: Output) -> Result<()> {
-        output::start_log()?;
+        output::start_log(self.log_format == LogFormat::Json)?;
         process::abort_on_panic();
         process::raise_file_limit();
         let mut stop = StopSignals::catch().context("cannot catch signals")?;
@@ -68,7 +77,7 @@ impl Up {
         let settings = self.flags.apply(directory.read()?.unwrap_or_default())?;
         // A rehearsal, so that a taken port or a bad certificate shows before any drive is touched.
         Sockets::bind(&settings, varve_nbd::MIN_MEMORY_BYTES)?;
-        let token = lock.token()?;
+        let (token, tls) = (lock.token()?, crate::certificate::load(&lock, &settings)?);
 
         let cluster = tokio::select! {
             cluster = self.forming.enter(&lock, &settings, &self.drives) => cluster?,
@@ -85,8 +94,15 @@ impl Up {
                 .as_ref()
                 .map(|cluster| (cluster.state(), self.forming.membership(cluster, &settings))),
         };
-        let run =
-            Run { lock: &lock, cluster: cluster.as_ref(), settings, token, volumes: self.volumes, output };
+        let run = Run {
+            lock: &lock,
+            cluster: cluster.as_ref(),
+            settings,
+            token,
+            tls,
+            volumes: self.volumes,
+            output,
+        };
         let Some(superseded) = cluster.as_ref().map(Cluster::superseded) else {
             return run.run(config, &mut stop).await.map(drop);
         };
@@ -139,6 +155,7 @@ struct Run<'a> {
     cluster: Option<&'a Cluster>,
     settings: Settings,
     token: Token,
+    tls: varve_listen::Security,
     volumes: Vec<(String, u64)>,
     output: Output,
 }
@@ -164,7 +181,7 @@ impl Run<'_> {
     }
 
     async fn serve(self, node: &Node, stop: &mut StopSignals) -> Result<Ending> {
-        let Run { lock, cluster, settings, token, volumes, output } = self;
+        let Run { lock, cluster, settings, token, tls, volumes, output } = self;
         let sockets = Sockets::bind(&settings, node.gateway_memory_bytes())?;
         let (aliases, Sockets { admin, nbd, san, files, objects, endpoints }) = (sockets.aliases(), sockets);
         let admin = admin.map(varve_listen::Port::listen).transpose().context("the admin socket")?;
@@ -187,14 +204,26 @@ impl Run<'_> {
         let url = endpoints.s3.map(|address| objects::url(address, settings.s3.tls));
         let objects = ObjectGateway { url, region: settings.s3.region.clone() };
         let join_tokens = cluster.map(|_| forming::join_tokens(lock.directory()));
-        let site = fabric.site.clone();
-        let config =
-            varve_admin::Config { token, volume_uris, objects, shares, site, join_tokens, scrub_every };
+        let (site, mut watching) = (fabric.site.clone(), tokio::task::JoinSet::new());
+        let watch =
+            Watch::start(node.clone(), dir.to_owned(), settings.admin.smartctl.clone(), &mut watching);
+        let config = varve_admin::Config {
+            token,
+            volume_uris,
+            objects,
+            shares,
+            site,
+            watch: watch.clone(),
+            tls,
+            join_tokens,
+            scrub_every,
+        };
         let admin = admin.map(|listener| varve_admin::Server::start(listener, node.clone(), config));
         let schedule =
             scrub_every.map(|every| tokio::spawn(varve_admin::scrub_on_schedule(node.clone(), every)));
         let addresses = Keeping::start(node, &settings, aliases);
         announce(&node.report().await, &settings, &endpoints, &volumes, output);
+        process::announce_ready();
 
         let ending = tokio::select! {
             () = stop.next() => Ending::Stopped,
@@ -202,7 +231,8 @@ impl Run<'_> {
         };
         tracing::info!("stopping");
         [schedule, publishing].into_iter().flatten().for_each(|task| task.abort());
-        addresses.stop().await;
+        drop(watching);
+        tokio::join!(addresses.stop(), watch.save());
         if let Some(admin) = admin {
             admin.stop().await;
         }
@@ -270,6 +300,7 @@ fn announce(
         let advice = "`varve node token` gives a token with which to add one";
         lines.push(format!("This is {} at {}, in a cluster of {size}; {advice}.", own.name, own.address));
     }
+    let scheme = if settings.listen.is_loopback() { "http" } else { "https" };
     let places = [
         endpoints.nbd.map(|address| format!("NBD on {address}")),
         endpoints.nbd_socket.as_ref().map(|path| format!("NBD on {}", path.display())),
@@ -278,11 +309,9 @@ fn announce(
         endpoints.nfs.map(|address| format!("NFS on {address}")),
         endpoints.mount.map(|address| format!("mounts on {address}")),
         endpoints.s3.map(|address| format!("S3 and Swift on {}", objects::url(address, settings.s3.tls))),
-        Some(
-            endpoints
-                .admin
-                .map_or("admin API off".to_owned(), |address| format!("admin API on http://{address}")),
-        ),
+        Some(endpoints.admin.map_or("admin API off".to_owned(), |address| {
+            format!("dashboard and admin API on {scheme}://{address}")
+        })),
     ];
     lines.push(format!("ready: {}", places.into_iter().flatten().collect::<Vec<_>>().join(", ")));
 

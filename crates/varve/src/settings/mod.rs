@@ -1,5 +1,6 @@
 //! What `varve up` remembers from one start to the next. The node itself remembers its drives.
 
+mod admin;
 mod files;
 mod objects;
 mod san;
@@ -11,6 +12,7 @@ pub use tls::TlsMode;
 use crate::args::{self, Optional, or_word, size};
 use crate::directory::Versioned;
 use crate::error::{Error, Result};
+use admin::{AdminFlags, AdminSettings};
 use files::{FileFlags, FileSettings};
 use objects::{ObjectFlags, ObjectSettings};
 use san::{SanFlags, SanSettings};
@@ -51,6 +53,9 @@ pub struct Settings {
     pub secret_command: Option<String>,
     pub files: FileSettings,
     pub san: SanSettings,
+    /// Left out until it is changed, so that a node can go back to a release that does not know it.
+    #[serde(skip_serializing_if = "AdminSettings::is_default")]
+    pub admin: AdminSettings,
     pub s3: ObjectSettings,
     pub cluster: ClusterSettings,
 }
@@ -99,6 +104,7 @@ impl Default for Settings {
             secret_command: None,
             files: FileSettings::default(),
             san: SanSettings::default(),
+            admin: AdminSettings::default(),
             s3: ObjectSettings::default(),
             cluster: ClusterSettings::default(),
         }
@@ -262,6 +268,8 @@ pub struct Flags {
     #[command(flatten)]
     san: SanFlags,
     #[command(flatten)]
+    admin: AdminFlags,
+    #[command(flatten)]
     s3: ObjectFlags,
 }
 
@@ -294,6 +302,7 @@ impl Flags {
             secret_file: or_old(self.secret_file, old.secret_file).filter(|_| self.secret_command.is_none()),
             files: self.files.apply(old.files),
             san: self.san.apply(old.san),
+            admin: self.admin.apply(old.admin)?,
             s3: self.s3.apply(old.s3)?,
         })
     }
@@ -313,7 +322,7 @@ mod tests {
     /// The settings after one start for each line of flags.
     fn after(starts: &[&str]) -> Settings {
         let scratch = tempfile::tempdir().unwrap();
-        let directory = Directory::locate(Some(scratch.path().to_owned())).unwrap();
+        let directory = Directory::locate(Some(scratch.path().to_owned()), true).unwrap();
         for line in starts {
             let settings = flags(line).apply(directory.read().unwrap().unwrap_or_default()).unwrap();
             directory.lock().unwrap().write(&settings).unwrap();

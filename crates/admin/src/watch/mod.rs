@@ -1,0 +1,248 @@
+//! Watches the cluster: its load, its problems and its drives' wear.
+//!
+//! The controller gathers a summary from all nodes, and the others fetch that. Each node keeps its own
+//! history of the summaries, so any of them can show the past. A node that finds no controller makes the
+//! summary itself, from the nodes that it reaches.
+
+mod events;
+mod forecasts;
+mod history;
+mod load;
+mod smart;
+mod store;
+pub(crate) mod webhooks;
+
+use crate::health::{self, Problem};
+use crate::wire;
+use futures_util::{StreamExt, stream};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant, SystemTime};
+use tokio::task::JoinSet;
+use varve_node::traffic::Counts;
+use varve_node::{Node, NodeId};
+
+pub(crate) use load::{Reading, WHOLE_NODE, cpu_time, rates};
+pub(crate) use smart::Smart;
+
+const TICK: Duration = Duration::from_secs(2);
+/// A report costs every node some work, so it is made only every so many ticks.
+const TICKS_PER_REPORT: u64 = 5;
+const NODES_AT_ONCE: usize = 64;
+
+/// As of the last report.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Standing {
+    problems: Vec<Problem>,
+    raw_used_bytes: u64,
+    raw_total_bytes: u64,
+    /// The share of each pool that is used.
+    pools: BTreeMap<String, f64>,
+    drives: Vec<Smart>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Summary {
+    reading: Reading,
+    /// `None` until the first report.
+    standing: Option<Standing>,
+}
+
+#[derive(Default)]
+struct State {
+    own: Reading,
+    /// Since this node started, by dataset.
+    totals: BTreeMap<u64, Counts>,
+    smart: Vec<Smart>,
+    summary: Summary,
+    history: history::History,
+    events: events::Events,
+}
+
+pub struct Watch {
+    node: Node,
+    dir: PathBuf,
+    state: Mutex<State>,
+}
+
+pub(crate) fn now_unix() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}
+
+/// The answers of the nodes that give one.
+async fn gather<T: DeserializeOwned>(node: &Node, topic: &str) -> Vec<(NodeId, T)> {
+    let ids: Vec<_> =
+        node.roster().nodes.iter().filter(|(_, is_up)| *is_up).map(|(record, _)| NodeId(record.id)).collect();
+    let ask = |id| async move { Some((id, serde_json::from_str(&node.inquire(id, topic).await?).ok()?)) };
+    stream::iter(ids)
+        .map(ask)
+        .buffered(NODES_AT_ONCE)
+        .collect::<Vec<_>>()
+        .await
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+impl Watch {
+    /// It runs until `tasks` is dropped, and keeps its files in `dir`.
+    pub fn start(node: Node, dir: PathBuf, smartctl: Option<String>, tasks: &mut JoinSet<()>) -> Arc<Self> {
+        let (history, events) = (store::load(&dir, store::HISTORY), store::load(&dir, store::EVENTS));
+        let watch = Arc::new(Self { node, dir, state: State { history, events, ..State::default() }.into() });
+        let weak = Arc::downgrade(&watch);
+        watch.node.answer_inquiries(Arc::new(move |topic| weak.upgrade()?.answer(topic)));
+        let (alerts, queue) = tokio::sync::mpsc::channel(webhooks::MOST_QUEUED);
+        tasks.spawn(webhooks::deliver(watch.node.clone(), queue));
+        tasks.spawn(watch.clone().run(alerts));
+        if let Some(program) = smartctl {
+            tasks.spawn(watch.clone().watch_drives(program));
+        }
+        watch
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn answer(&self, topic: &str) -> Option<String> {
+        let answer = match topic {
+            "reading" => serde_json::to_string(&self.state().own),
+            "smart" => serde_json::to_string(&self.state().smart),
+            "summary" if self.node.roster().controls => serde_json::to_string(&self.state().summary),
+            "clock" => serde_json::to_string(&SystemTime::now()),
+            "host" => serde_json::to_string(&crate::doctor::examine_node(&self.node)),
+            _ => return None,
+        };
+        answer.ok()
+    }
+
+    async fn stand(&self) -> Standing {
+        let (report, drives) = tokio::join!(self.node.report(), gather::<Vec<Smart>>(&self.node, "smart"));
+        let drives: Vec<_> = drives.into_iter().flat_map(|(_, drives)| drives).collect();
+        let used = |pool: &varve_node::PoolReport| {
+            let whole = pool.nominal_bytes.max(pool.available_bytes);
+            (whole > 0).then(|| (pool.name.clone(), 1.0 - pool.available_bytes as f64 / whole as f64))
+        };
+        let pools = report.pools.iter().filter_map(used).collect();
+        let (raw_used_bytes, raw_total_bytes) = (report.raw_used_bytes, report.raw_total_bytes);
+        let mut standing = Standing { problems: vec![], raw_used_bytes, raw_total_bytes, pools, drives };
+        let ahead = forecasts::problems(&standing, &self.state().history);
+        standing.problems = health::assess_with(&report, ahead).problems;
+        standing
+    }
+
+    /// The controller's, if there is another node in that office.
+    async fn fetch(&self, source: &mut Option<NodeId>) -> Option<Summary> {
+        if self.node.roster().controls {
+            return None;
+        } else if let Some(id) = *source
+            && let Some(summary) = self.node.inquire(id, "summary").await
+        {
+            return serde_json::from_str(&summary).ok();
+        }
+        let summary;
+        (*source, summary) = gather(&self.node, "summary").await.pop().unzip();
+        summary
+    }
+
+    async fn run(self: Arc<Self>, alerts: tokio::sync::mpsc::Sender<wire::Event>) {
+        let (mut meter, mut source, mut ticks) = (load::Meter::new(), None, tokio::time::interval(TICK));
+        let mut saved = Instant::now();
+        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        ticks.tick().await;
+        for number in 0.. {
+            ticks.tick().await;
+            let own = meter.read(&self.node, &mut self.state().totals);
+            self.state().own = own;
+            let fetched = self.fetch(&mut source).await;
+            let is_own = fetched.is_none();
+            let summary = match fetched {
+                Some(summary) => summary,
+                None => {
+                    let reading = Reading::of_all(
+                        gather(&self.node, "reading").await.into_iter().map(|(_, reading)| reading),
+                    );
+                    let last = self.state().summary.standing.clone();
+                    let is_due = last.is_none() || number % TICKS_PER_REPORT == 0;
+                    Summary { reading, standing: if is_due { Some(self.stand().await) } else { last } }
+                }
+            };
+            let events = self.record(summary);
+            if !events.is_empty() || saved.elapsed() >= history::SAVE_EVERY {
+                saved = Instant::now();
+                self.save().await;
+            }
+            // Whoever has made the summary tells of it. Without a quorum that is every node.
+            for event in events.into_iter().filter(|_| is_own) {
+                if alerts.try_send(event).is_err() {
+                    tracing::warn!("an alert was dropped, since the webhooks are far behind");
+                }
+            }
+        }
+    }
+
+    fn record(&self, summary: Summary) -> Vec<wire::Event> {
+        let (mut state, unix, mut events) = (self.state(), now_unix(), vec![]);
+        if let Some(standing) = &summary.standing {
+            state.history.add(unix, &summary.reading, standing);
+            events = state.events.follow(unix, &standing.problems);
+        }
+        state.summary = summary;
+        events
+    }
+
+    pub async fn save(&self) {
+        let files = {
+            let state = self.state();
+            [(store::HISTORY, store::text(&state.history)), (store::EVENTS, store::text(&state.events))]
+        };
+        let dir = self.dir.clone();
+        let _ = tokio::task::spawn_blocking(move || {
+            files.iter().for_each(|(name, text)| store::save(&dir, name, text))
+        })
+        .await;
+    }
+
+    pub(crate) fn history(&self, span: wire::Span) -> wire::History {
+        self.state().history.show(span, now_unix())
+    }
+
+    pub(crate) fn events(&self, limit: usize) -> Vec<wire::Event> {
+        self.state().events.newest(limit)
+    }
+
+    /// Of the whole cluster, over the last tick.
+    pub(crate) fn reading(&self) -> Reading {
+        self.state().summary.reading.clone()
+    }
+
+    /// Of this node, since it started. It forgets the datasets for which `exists` is false.
+    pub(crate) fn totals(&self, exists: impl Fn(u64) -> bool) -> BTreeMap<u64, Counts> {
+        let mut state = self.state();
+        state.totals.retain(|&dataset, _| dataset == load::WHOLE_NODE || exists(dataset));
+        state.totals.clone()
+    }
+
+    fn with_standing<T: Default>(&self, look: impl FnOnce(&Standing, &history::History) -> T) -> T {
+        let state = self.state();
+        state.summary.standing.as_ref().map(|standing| look(standing, &state.history)).unwrap_or_default()
+    }
+
+    pub(crate) fn forecasts(&self) -> Vec<wire::Forecast> {
+        self.with_standing(forecasts::all)
+    }
+
+    /// Those that a report does not show.
+    pub(crate) fn problems_ahead(&self) -> Vec<Problem> {
+        self.with_standing(forecasts::problems)
+    }
+
+    pub(crate) fn drives(&self) -> Vec<Smart> {
+        self.with_standing(|standing, _| standing.drives.clone())
+    }
+}

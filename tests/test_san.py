@@ -54,11 +54,21 @@ def login_status(node, *args, source=None, **options):
             return refused.args[0]
 
 
-@pytest.mark.parametrize("sector", [512, pytest.param(4096, marks=pytest.mark.soak)])
+def run_suite(url, tests):
+    said = tool("iscsi-test-cu", "--dataloss", f"--test={tests}", url).stdout
+    assert re.search(r"tests +\d+ +([1-9]\d*) +\1 +0 ", said), said[-6000:]
+    return said
+
+
+def test_the_quick_part_of_libiscsis_suite_passes(node):
+    suites = "Inquiry Mode* Report* Pr[io]* *Copy* Unmap iSCSIResiduals iSCSITMF *.BeyondEol *.ZeroBlocks"
+    run_suite(Exported(node, "1G").url, ",".join(f"ALL.{suite}" for suite in suites.split()))
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("sector", [512, 4096])
 def test_libiscsis_suite_passes(node, sector):
-    url = Exported(node, "1G", "--sector-size", sector).url
-    said = tool("iscsi-test-cu", "--dataloss", "--test=ALL", url).stdout
-    assert re.search(r"tests +(\d+) +\1 +\1 +0 ", said), said[-6000:]
+    said = run_suite(Exported(node, "1G", "--sector-size", sector).url, "ALL")
     tests = re.split(r"\n +Test: ", said.partition("Run Summary")[0])[1:]
     unskipped = sum("[SKIPPED]" not in test for test in tests)
     print(f"{len(tests)} tests ran, and {unskipped} passed without a skip")

@@ -199,7 +199,7 @@ def test_a_users_name_means_one_user(node):
         node.run("share", "create", name, "--tenant", tenant)
     node.run("share", "user", "add", "first", "bea", "--uid", 9, "--password-stdin", input="sésame\n")
     assert "already has the user" in node.refuses("share", "user", "add", "first", "BEA")
-    assert "tenant default has" in node.refuses("share", "user", "add", "theirs", "bea")
+    assert "another tenant has" in node.refuses("share", "user", "add", "theirs", "bea")
     add = ["share", "user", "add", "second", "bea"]
     assert "another password, uid or gid" in node.refuses(*add, "--uid", 10)
     assert "another password, uid or gid" in node.refuses(*add, "--password-stdin", input="other")

@@ -45,12 +45,13 @@ def test_a_tenants_token_reaches_nothing_else(node):
     ours, theirs = new_tenant(node), new_tenant(node)
     node.run("snapshot", "create", f"{theirs}-v@99")
     api, _ = as_role(node, "tenant-admin", "--tenant", ours)
-    listings = ["/volumes", "/shares", "/buckets", "/keys", "/snapshots", "/audit", "/tenants"]
+    listings = ["/volumes", "/shares", "/buckets", "/keys", "/snapshots", "/audit", "/tenants", "/top"]
     subjects = {"volumes": "-v", "datasets": "-v", "shares": "-s", "buckets": "-b"}
     for method, route in documented_routes():
-        if route not in listings:
+        if route not in [*listings, "/whoami", "/openapi.json"]:
             route = route.replace("99", theirs + subjects.get(route.split("/")[1], ""), 1)
             assert api.error(method, route, {}) in [(403, "forbidden"), (404, "not_found")], (method, route)
+    assert api("GET", "/whoami")[1]["tenant"] == ours
     for route in listings:
         status, answer = api("GET", route)
         if route == "/audit":  # Its own attempts name the other tenant.

@@ -1,7 +1,7 @@
 //! Looks for an order of one block's reads and writes that explains every read.
 //!
-//! The search is exhaustive, and quick because stamps are unique: a value that has been overwritten
-//! never returns, unless it is zero.
+//! The search is exhaustive, and quick because most stamps are unique: a value that has been overwritten
+//! returns only if a write that is still waiting has it too, as for zeros and duplicates.
 
 use crate::model::Tick;
 use crate::model::grain::{GRAINS_PER_BLOCK, Stamp};
@@ -126,9 +126,12 @@ impl Search<'_> {
         let covered =
             || write.grains.iter().enumerate().filter_map(|(grain, stamp)| Some((grain, (*stamp)?)));
         let barred = || among(Fate::Placed).any(|step| write.is_barred_by(step));
+        let returns = |grain: usize| {
+            among(Fate::Waiting).any(|step| step.writer.is_some() && step.grains[grain] == Some(value[grain]))
+        };
         // A write in doubt that nobody sees may as well never land.
         (write.certain || (covered().any(|(grain, stamp)| awaited(grain, stamp)) && !barred()))
-            && covered().all(|(grain, _)| value[grain] == Stamp::ZERO || !awaited(grain, value[grain]))
+            && covered().all(|(grain, _)| !awaited(grain, value[grain]) || returns(grain))
     }
 }
 

@@ -62,6 +62,10 @@ async fn a_swap_survives_a_lost_reply_and_notices_a_rival() {
 #[tokio::test]
 async fn a_record_of_a_newer_format_is_refused() {
     let records = Records(Arc::new(Memory::default()));
-    records.0.commit(vec![put("name/v", Revision::default(), &[varve_cluster::FORMAT + 1])]).await.unwrap();
+    records
+        .0
+        .commit(vec![put("name/v", Revision::default(), &[varve_cluster::NEWEST_FORMAT + 1])])
+        .await
+        .unwrap();
     assert!(records.get::<NameRecord>("v").await.unwrap_err().message.contains("upgrade Varve"));
 }

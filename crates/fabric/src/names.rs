@@ -63,7 +63,7 @@ mod tests {
             target(Protocol::Iscsi, 0xaa_0000_00bc, "Db_1"),
             "iqn.2026-12.local.varve:000000bc::db:-1"
         );
-        assert_eq!(world_wide(1, 2), 0x3);
+        assert_eq!(world_wide(1, 2), 0x3bcd_9dbb_4967_3066);
     }
 
     proptest! {

@@ -115,7 +115,8 @@ mod tests {
 
     #[test]
     fn a_heavy_tenant_is_narrowed_only_as_far_as_it_slows_a_light_one() {
-        assert!((6.0..14.0).contains(&settled(|depth| 20.0 + depth).1));
+        // A quarter more than 21 is reached at a depth of 6.
+        assert!((3.0..7.0).contains(&settled(|depth| 20.0 + depth).1));
         assert!(settled(|_| 20.0).1 > 56.0);
     }
 

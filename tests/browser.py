@@ -51,6 +51,8 @@ class Browser:
             options.add_argument(flag)
         self.driver = webdriver.Chrome(service=Service(shutil.which("chromedriver")), options=options)
         self.resize(DESKTOP)
+        # Words of the errors that a test provokes. A poll may cause one even after the test's last step.
+        self.excused = []
 
     def script(self, source, *args):
         return self.driver.execute_script(source, *args)
@@ -65,7 +67,8 @@ class Browser:
 
     def complaints(self):
         """The console's errors since the last call: of scripts, the content security policy, and requests."""
-        return [entry["message"] for entry in self.driver.get_log("browser")]
+        lines = [entry["message"] for entry in self.driver.get_log("browser")]
+        return [line for line in lines if not any(words in line for words in self.excused)]
 
     # Reading.
 

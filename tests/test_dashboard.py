@@ -29,6 +29,7 @@ def chromium(tmp_path_factory):
 def browser(make_node, chromium):
     """It names `make_node` so that it leaves the page before the nodes end."""
     chromium.complaints()
+    chromium.excused = []
     yield chromium
     chromium.script("if (location.host) sessionStorage.clear()")
     chromium.driver.get("about:blank")
@@ -49,9 +50,8 @@ def enter(browser, node, token=None, scheme="http"):
     browser.log_in(token or own_token(node))
 
 
-def excuse(browser, *causes):
-    """Takes from the console the failed requests that a test has provoked."""
-    assert [line for line in browser.complaints() if not any(cause in line for cause in causes)] == []
+def poll_faster(browser):
+    browser.script("import('/assets/store.js').then(store => setInterval(store.refresh, 300))")
 
 
 def names(node, kind):
@@ -70,7 +70,7 @@ def test_log_in_and_create_a_volume_by_keyboard(node, browser):
     browser.see("varve token create")
     browser.press("wrong", Keys.ENTER)
     browser.see("does not know that token")
-    excuse(browser, "401")
+    browser.excused += ["status of 401"]
     browser.fill({"Token": f" {own_token(node)} "})
     browser.press(Keys.ENTER)
     browser.see("all data is fully protected")
@@ -105,6 +105,7 @@ def test_a_drive_fails_and_is_replaced(node, browser):
     contents = fill(node, "v", 4 * MIB)
     enter(browser, node)
     browser.see("Healthy", ".health")
+    poll_faster(browser)
     number = fail_drive(node, node.drives[0])
     browser.see(f"Drive {number} ({node.drives[0]}) has failed", ".health")
     browser.see(f"varve drive replace {number}", ".health code")
@@ -124,7 +125,7 @@ def test_a_drive_fails_and_is_replaced(node, browser):
     for path in node.drives:
         path.unlink()
     check(node.start(), "v", contents)
-    excuse(browser, "net::ERR_")
+    browser.excused += ["net::ERR_"]
 
 
 def test_roles_see_only_what_they_may_and_pages_fit_a_phone(node, browser):
@@ -161,7 +162,7 @@ def test_roles_see_only_what_they_may_and_pages_fit_a_phone(node, browser):
     assert browser.complaints() == []
     node.run("token", "revoke", "tenant-admin")
     browser.see("Your token no longer works")
-    excuse(browser, "401")
+    browser.excused += ["status of 401"]
 
 
 @pytest.mark.soak
@@ -171,7 +172,7 @@ def test_repair_is_shown_from_failure_to_health(make_node, browser):
     enter(browser, node, scheme="https")
     browser.see("Healthy", ".health")
     # A fast machine could repair it all between two polls.
-    browser.script("import('/assets/store.js').then(store => setInterval(store.refresh, 100))")
+    poll_faster(browser)
     fail_drive(node, node.drives[0])
     browser.see("Degraded", ".health")
     browser.see("Repairing", ".health")
@@ -258,7 +259,7 @@ def test_a_volume_from_creation_to_deletion(node, browser):
     browser.submit("Delete pool pair")
     assert (names(node, "volume"), names(node, "pool")) == ([], ["default"])
     # A poll may cross a deletion.
-    excuse(browser, "404")
+    browser.excused += ["status of 404"]
 
 
 @pytest.mark.soak
@@ -329,7 +330,7 @@ def test_refusals_and_addresses_stay_text(node, browser):
     browser.see(hostile, "h1")
     browser.wait(lambda: browser.text(".trouble"), "word that there is no such volume")
     assert browser.script("return document.querySelectorAll('main img').length") == 0
-    excuse(browser, "400", "404")
+    browser.excused += ["status of 400", "status of 404"]
 
 
 @pytest.mark.soak
@@ -402,4 +403,4 @@ def test_racks_maintenance_and_a_lost_quorum(tmp_path, browser):
     finally:
         browser.click("Log out")
         discard(cluster.ever_made)
-    excuse(browser, "503", "net::ERR_")
+    browser.excused += ["status of 503", "net::ERR_"]

@@ -26,7 +26,7 @@ export function auditPage() {
     key: (entry) => entry.id,
     columns: {
       When: (entry) => h("time", {}, moment(entry.unix_ms / 1000)),
-      Who: (entry) => [entry.token ?? "Node's token", h("p.muted", {}, entry.peer)],
+      Who: (entry) => [entry.token ?? "Node's\u00a0token", h("p.muted", {}, entry.peer)],
       Request: ({ method, path, request }) => [
         h("p.path.strong", {}, `${method} ${path.replace("/api/v1", "")}`),
         h("p.path", {}, request),

@@ -145,10 +145,10 @@ allow_remount = true
 [dummy_auth]
 entries = [["nobody", "nogroup"], ["daemon", "daemon"]]
 CONFIG
+# These come first: the client refuses to remount once other tests have left it unlinked files.
+NO_COLOR=1 ./program -c /run/pjdfstest.toml -p /mnt erofs || true
+sed -i -e '1a posix_fallocate = {}' -e '/allow_remount/s/true/false/' /run/pjdfstest.toml
 NO_COLOR=1 ./program -c /run/pjdfstest.toml -p /mnt -s /run || true
-# These leave files open, which would keep the others from remounting.
-sed -i '1a posix_fallocate = {}' /run/pjdfstest.toml
-NO_COLOR=1 ./program -c /run/pjdfstest.toml -p /mnt posix_fallocate || true
 """
 
 # What the protocols force. docs/nfs4.md says why.
@@ -259,7 +259,7 @@ def test_real_work_over_smb(guest, tmp_path):
 def test_pjdfstest_fails_only_where_the_protocol_forces_it(guest, protocol, tmp_path):
     copy_suite("VARVE_PJDFSTEST", tmp_path)
     lines = guest(protocol, PJDFSTEST)
-    assert int(re.search(r"(\d+) passed", "\n".join(lines))[1]) > 300
+    assert sum(map(int, re.findall(r"(\d+) passed", "\n".join(lines)))) > 300
     assert {line.split()[0] for line in lines if line.endswith(" FAILED")} <= FORCED_FAILURES[protocol]
 
 

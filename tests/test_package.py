@@ -78,6 +78,7 @@ def test_a_user_who_is_not_root_uses_the_service(machine):
     machine.sh(f"useradd --create-home user; varve-setup --drive {DRIVE}")
     refusal = machine.sh("varve volume list", user="user", check=False)
     assert refusal.returncode == 1
+    assert "--dir" in machine.sh(f"varve recover --drive {DRIVE}", check=False).stderr
     token = machine.json("token", "create", "user", "--role", "cluster-admin")["token"]
     machine.sh(
         f"VARVE_API=http://127.0.0.1:9400 VARVE_TOKEN={token} varve volume create demo 8M", user="user"

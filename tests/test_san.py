@@ -166,7 +166,7 @@ def test_only_listed_networks_and_names_find_or_reach_a_volume(node):
 
 def test_chap_proves_each_side(node, tmp_path):
     ours, theirs = uuid.uuid4().hex, uuid.uuid4().hex
-    (tmp_path / "ours").write_bytes(f"\ufeff{ours}\r\n".encode())
+    (tmp_path / "ours").write_bytes(f"\ufeff{ours} \r\n \r\n".encode())
     (tmp_path / "theirs").write_text(theirs)
     volume = Exported(node, "64M", "--chap-user", "web", "--chap-secret-file", tmp_path / "ours")
     export = ["volume", "export", volume.name, "--iscsi"]

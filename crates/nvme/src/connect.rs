@@ -25,7 +25,9 @@ const DATA_BYTES: usize = 1024;
 
 /// The way to each controller of this node, by subsystem and id.
 #[derive(Default)]
-pub struct Registry(Mutex<BTreeMap<(String, u16), mpsc::Sender<(Parked, Connect)>>>);
+pub struct Registry(Mutex<BTreeMap<(String, u16), Door>>);
+
+type Door = mpsc::Sender<(Parked, Connect)>;
 
 pub struct Connect {
     pub framing: Framing,

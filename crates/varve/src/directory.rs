@@ -16,7 +16,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use varve_admin::Token;
 
-const SYSTEM_DIR: &str = "/var/lib/varve";
+pub const SYSTEM_DIR: &str = "/var/lib/varve";
 const LOCK_FILE: &str = "lock";
 const TOKEN_FILE: &str = "admin.token";
 const OWNER_ONLY: u32 = 0o600;

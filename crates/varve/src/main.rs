@@ -48,8 +48,16 @@ fn main() -> ExitCode {
 }
 
 fn run(cli: cli::Cli, output: Output) -> error::Result<ExitCode> {
-    let starts_node = matches!(cli.command, cli::Command::Up(_) | cli::Command::Recover(_));
-    let directory = directory::Directory::locate(cli.dir, starts_node)?;
+    let is_guess = cli.dir.is_none();
+    let directory = directory::Directory::locate(cli.dir, matches!(cli.command, cli::Command::Up(_)))?;
+    // It would leave files that the service's user cannot read, or else found a second cluster.
+    if matches!(cli.command, cli::Command::Recover(_))
+        && is_guess
+        && directory.path() == directory::SYSTEM_DIR
+    {
+        let advice = "run `varve recover` as the service's user, and name the directory with --dir";
+        return Err(Error::invalid(format!("the system's node is in {}; {advice}", directory::SYSTEM_DIR)));
+    }
     // The node's cores have runtimes of their own; this one carries only commands and the admin API.
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start")?;

@@ -225,10 +225,13 @@ impl Findings<'_> {
                  Then run `varve scrub --wait`.";
             self.add(Severity::Critical, "data_lost", message, advice);
         }
-        if pool.stuck_bytes > 0 {
-            let short = tiers::is_short(pool);
+        // Nothing is rebuilt while a drive may yet come back, which is no want of space.
+        let short = tiers::is_short(pool);
+        let waits = !short && self.report.drives.iter().any(|drive| !works(drive) && !drive.given_up);
+        let stuck_bytes = if waits { 0 } else { pool.stuck_bytes };
+        if stuck_bytes > 0 {
             let lack = if short { format!("a working {}", pool.failure_domain) } else { "space".to_owned() };
-            let amount = bytes(pool.stuck_bytes);
+            let amount = bytes(stuck_bytes);
             let message = format!(
                 "{amount} in pool {name} has too few copies, and cannot be repaired for want of {lack}."
             );
@@ -237,8 +240,8 @@ impl Findings<'_> {
             let advice = format!("{remedy} Repair then goes on by itself.");
             self.add(Severity::Warning, "repair_stuck", message, advice);
         }
-        if pool.degraded_bytes > pool.stuck_bytes {
-            let amount = bytes(pool.degraded_bytes - pool.stuck_bytes);
+        if pool.degraded_bytes > stuck_bytes {
+            let amount = bytes(pool.degraded_bytes - stuck_bytes);
             let message =
                 format!("{amount} in pool {name} has too few copies, and will be repaired unaided.");
             let advice = "Keep the other drives connected until the repair is over.";

@@ -126,6 +126,15 @@ fn each_fault_has_its_own_code() {
 }
 
 #[test]
+fn waiting_out_the_grace_time_is_no_want_of_space() {
+    let health = after(|report| {
+        report.drives[0].state = DriveState::Failed;
+        (report.pools[0].degraded_bytes, report.pools[0].stuck_bytes) = (1, 1);
+    });
+    assert_eq!(codes(&health), ["drive_failed", "data_degraded"]);
+}
+
+#[test]
 fn a_failed_drive_is_named_with_its_cause_and_remedy() {
     let health = after(|report| {
         report.protected = false;

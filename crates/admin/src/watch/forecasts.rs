@@ -35,7 +35,11 @@ fn make(subject: Subject, name: String, used: f64, peaks: &[(u64, f64)], limits:
         Subject::Wear => format!("The SSD of {name} wears out"),
     };
     let message = match (days, soonest_days, latest_days) {
-        _ if low.is_none() => format!("{what}: it takes six hours of history to say when."),
+        _ if low.is_none() => format!(
+            "It takes six hours of history to say if and when {}{}.",
+            what[..1].to_lowercase(),
+            &what[1..]
+        ),
         (Some(0.0), ..) => format!("{what} now."),
         (Some(days), Some(soonest), Some(latest)) => {
             format!(

@@ -81,7 +81,7 @@ fn credential(user: Option<String>, file: Option<PathBuf>) -> Result<Option<Cred
     let Some((user, file)) = user.zip(file) else { return Ok(None) };
     let unreadable = |error| Error::invalid(format!("cannot read {}: {error}", file.display()));
     let secret = args::secret::read("the CHAP secret", std::fs::File::open(&file).map_err(unreadable)?)?;
-    Ok(Some(Credential { user, secret }))
+    Ok(Some(Credential { user, secret: secret.trim().to_owned() }))
 }
 
 fn how_to_log_in(export: &VolumeExport) -> Vec<String> {

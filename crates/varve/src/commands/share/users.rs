@@ -62,7 +62,7 @@ pub struct Login {
 impl Login {
     /// Without the line's end, and the byte-order mark that some editors add.
     fn password(&self) -> Result<Option<String>> {
-        self.password_stdin.then(|| args::secret::read("the password", std::io::stdin())).transpose()
+        self.password_stdin.then(|| args::secret::read_password(std::io::stdin())).transpose()
     }
 }
 

@@ -112,11 +112,10 @@ def test_openapi_has_every_route_and_describes_the_answers(gateway):
 
 def test_a_failing_drive_raises_an_alert_and_is_drained(make_node, tmp_path, hook):
     """Its SMART data is simulated."""
-    log = '"nvme_smart_health_information_log": {"critical_warning": %s, "percentage_used": 40, "data_units_written": 9}'
+    log = {"critical_warning": "BAD", "percentage_used": 40, "data_units_written": 9}
+    said = json.dumps({"smart_status": {"passed": True}, "nvme_smart_health_information_log": log})
     smartctl = tmp_path / "smartctl"
-    smartctl.write_text(
-        f"""[[ $3 == *drive1.img ]] && bad=4; printf '{{"smart_status": {{"passed": true}}, {log}}}' ${{bad-0}}"""
-    )
+    smartctl.write_text(f"[[ $3 == *drive1.img ]] && bad=4; echo '{said}' | sed s/.BAD./${{bad-0}}/")
     node = make_node(drives=4, flags=["--smartctl", f"bash {smartctl}"])
     assert "http" in node.refuses("alert", "webhook", "add", "file:///etc/passwd")
     node.run("alert", "webhook", "add", hook.url)

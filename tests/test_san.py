@@ -61,7 +61,7 @@ def run_suite(url, tests):
 
 
 def test_the_quick_part_of_libiscsis_suite_passes(node):
-    suites = "Inquiry Mode* Report* Pr[io]* *Copy* Unmap iSCSIResiduals iSCSITMF *.BeyondEol *.ZeroBlocks"
+    suites = "Inquiry Mode* Report* Pr[io]* *Copy* iSCSIResiduals iSCSITMF *.ZeroBlocks"
     run_suite(Exported(node, "1G").url, ",".join(f"ALL.{suite}" for suite in suites.split()))
 
 

@@ -54,9 +54,11 @@ def login_status(node, *args, source=None, **options):
             return refused.args[0]
 
 
-def run_suite(url, tests):
+def run_suite(url, tests, unfit=0):
     said = tool("iscsi-test-cu", "--dataloss", f"--test={tests}", url).stdout
-    assert re.search(r"tests +\d+ +([1-9]\d*) +\1 +0 ", said), said[-6000:]
+    ran, passed = map(int, re.search(r"tests +\d+ +(\d+) +(\d+) ", said).groups())
+    assert passed == ran - unfit > 0, said
+    assert len(re.findall(r"Test: Access\w+ \.\.\. +\[FAILED\] WRITE10 .*0x0e03", said)) == unfit
     return said
 
 
@@ -66,9 +68,10 @@ def test_the_quick_part_of_libiscsis_suite_passes(node):
 
 
 @pytest.mark.soak
-@pytest.mark.parametrize("sector", [512, 4096])
-def test_libiscsis_suite_passes(node, sector):
-    said = run_suite(Exported(node, "1G", "--sector-size", sector).url, "ALL")
+@pytest.mark.parametrize(("sector", "unfit"), [(512, 0), (4096, 6)])
+def test_libiscsis_suite_passes(node, sector, unfit):
+    """Six of its tests of reservations write 512 bytes whatever the size of a sector."""
+    said = run_suite(Exported(node, "1G", "--sector-size", sector).url, "ALL", unfit)
     tests = re.split(r"\n +Test: ", said.partition("Run Summary")[0])[1:]
     unskipped = sum("[SKIPPED]" not in test for test in tests)
     print(f"{len(tests)} tests ran, and {unskipped} passed without a skip")

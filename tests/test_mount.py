@@ -752,5 +752,8 @@ def test_fsx(here, tmp_path, file_bytes, most_bytes, count):
     rare = "close_open invalidate truncate fsync fdatasync posix_fallocate punch_hole sendfile posix_fadvise"
     weights = "".join(f"{name} = 1\n" for name in [*rare.split(), "copy_file_range"])
     settings.write_text(f"flen = {file_bytes}\n[opsize]\nmax = {most_bytes}\n[weights]\n{weights}")
-    command = [program, "-f", settings, "-N", str(count), "-S", "1", "-P", tmp_path, here / "f"]
-    assert subprocess.run(command, check=False).returncode == 0
+    # fsx 0.3.2 never unmaps what it has read by mmap, so a long run slows, and dies of vm.max_map_count.
+    each = min(count, 50_000)
+    for seed in range(1, 1 + count // each):
+        command = [program, "-f", settings, "-N", str(each), "-S", str(seed), "-P", tmp_path, here / "f"]
+        assert subprocess.run(command, check=False).returncode == 0, f"seed {seed}"

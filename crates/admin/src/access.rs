@@ -90,9 +90,17 @@ impl Principal {
         }
     }
 
-    async fn check(&self, api: &Api, method: &Method, subject: &Subject, name: &str) -> Result<(), ApiError> {
-        if method != Method::GET && self.0.as_ref().is_some_and(|token| token.role == Role::ReadOnly) {
+    /// A read-only token sees how things stand, but neither changes them nor reads a dataset's contents.
+    pub fn check_may_change(&self) -> Result<(), ApiError> {
+        if self.0.as_ref().is_some_and(|token| token.role == Role::ReadOnly) {
             return Err(forbidden("this token is read-only"));
+        }
+        Ok(())
+    }
+
+    async fn check(&self, api: &Api, method: &Method, subject: &Subject, name: &str) -> Result<(), ApiError> {
+        if method != Method::GET {
+            self.check_may_change()?;
         }
         match subject {
             Subject::Cluster => self.check_is_clusters("that"),
@@ -137,7 +145,15 @@ pub(crate) async fn admit(
     let name = params.iter().find(|(key, _)| *key == "name").map_or("", |(_, name)| name);
     let subject = subject(&head.method, route);
     let verdict = principal.check(&api, &head.method, &subject, name).await;
-    if head.method == Method::GET {
+    // A stream's start is recorded, whichever way it goes, but not each of its frames.
+    let is_quiet = match route {
+        "/streams/{name}/frames" if head.method == Method::GET => head.uri.query().is_some_and(|query| {
+            query.split('&').any(|pair| pair.starts_with("position=") && pair != "position=0.0")
+        }),
+        "/streams/{name}/frames" => true,
+        _ => head.method == Method::GET,
+    };
+    if is_quiet && (verdict.is_ok() || !route.ends_with("/frames")) {
         return match verdict {
             Ok(()) => next.run(Request::from_parts(head, body)).await,
             Err(error) => error.into_response(),

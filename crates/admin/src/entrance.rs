@@ -1,4 +1,5 @@
-//! The admin port's connections. Its first byte says whether one is HTTPS or plain HTTP.
+//! The admin port's connections. Its first byte says whether one is plain HTTP, and a TLS hello
+//! whether it is HTTPS or from a peer.
 
 use crate::access::Peer;
 use crate::error::ApiError;
@@ -19,7 +20,9 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
+use tokio_rustls::LazyConfigAcceptor;
 use varve_listen::{Acceptor, Security};
+use varve_node::Node;
 
 /// Further connections wait in the kernel's backlog.
 const MAX_CONNECTIONS: usize = 256;
@@ -53,24 +56,40 @@ async fn serve(
     http.serve_connection(TokioIo::new(stream), service).await.map_err(io::Error::other)
 }
 
-async fn welcome(stream: TcpStream, peer: SocketAddr, tls: Security, router: Router) -> io::Result<()> {
+async fn welcome(
+    stream: TcpStream,
+    peer: SocketAddr,
+    tls: Security,
+    node: Node,
+    router: Router,
+) -> io::Result<()> {
     let mut first = [0];
     timeout(HEADER_TIMEOUT, stream.peek(&mut first)).await??;
     if first == [TLS_HANDSHAKE] {
-        return serve(timeout(HEADER_TIMEOUT, tls.acceptor.accept(stream)).await??, peer, router).await;
+        let hello = timeout(HEADER_TIMEOUT, LazyConfigAcceptor::new(Default::default(), stream)).await??;
+        if hello.client_hello().server_name().is_some_and(|name| name.ends_with(varve_mirror::SERVER_SUFFIX))
+        {
+            return varve_mirror::serve(node, hello).await;
+        }
+        return serve(
+            timeout(HEADER_TIMEOUT, hello.into_stream(tls.acceptor.config().clone())).await??,
+            peer,
+            router,
+        )
+        .await;
     }
     let is_local = peer.ip().to_canonical().is_loopback() || peer.ip() == stream.local_addr()?.ip();
     serve(stream, peer, if is_local || !tls.required { router } else { Router::new().fallback(needs_https) })
         .await
 }
 
-pub(crate) async fn accept(mut listener: Acceptor, tls: Security, router: Router) {
+pub(crate) async fn accept(mut listener: Acceptor, tls: Security, node: Node, router: Router) {
     let mut connections = JoinSet::new();
     loop {
         tokio::select! {
             Some(_) = connections.join_next() => {}
             accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                Ok((stream, peer)) => drop(connections.spawn(welcome(stream, peer, tls.clone(), router.clone()))),
+                Ok((stream, peer)) => drop(connections.spawn(welcome(stream, peer, tls.clone(), node.clone(), router.clone()))),
                 Err(error) => {
                     tracing::warn!("cannot accept an admin connection: {error}");
                     tokio::time::sleep(ACCEPT_RETRY).await;

@@ -7,6 +7,7 @@
 use crate::access::Principal;
 use crate::error::ApiError;
 use crate::token::{Token, bearer};
+use crate::wire::PREFIX;
 use axum::body::{Body, to_bytes};
 use axum::extract::{Request, State};
 use axum::http::header::{AUTHORIZATION, CONNECTION, CONTENT_TYPE, WWW_AUTHENTICATE};
@@ -16,10 +17,13 @@ use axum::response::{IntoResponse, Response};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::Semaphore;
-use varve_node::TokenInfo;
+use varve_node::{MOST_PACK_BYTES, TokenInfo};
 
 const MAX_BODY_BYTES: usize = 64 << 10;
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
+/// Bounds the memory that streams take. Further requests wait.
+static FRAMES_AT_ONCE: Semaphore = Semaphore::const_new(4);
+const FRAMES_TIMEOUT: Duration = Duration::from_secs(300);
 /// Handlers running at once. Further requests are answered 503.
 pub(crate) const MAX_OPERATIONS: u32 = 128;
 
@@ -47,22 +51,32 @@ pub(crate) async fn admit(State(guard): State<Guard>, mut request: Request, next
         // Kept alive, the connections of peers without a token could fill every place for good.
         return ([(WWW_AUTHENTICATE, "Bearer"), (CONNECTION, "close")], error).into_response();
     };
+    let has_frames =
+        request.uri().path().strip_prefix(PREFIX).is_some_and(|path| path.starts_with("/streams/"))
+            && principal.check_may_change().and(principal.check_is_clusters("that")).is_ok();
+    let limits = if has_frames { (MOST_PACK_BYTES, FRAMES_TIMEOUT) } else { (MAX_BODY_BYTES, BODY_TIMEOUT) };
+    let _turn = if has_frames { FRAMES_AT_ONCE.acquire().await.ok() } else { None };
     request.extensions_mut().insert(principal);
-    match run_to_end(guard.operations, request, next).await {
+    match run_to_end(guard.operations, limits, request, next).await {
         Ok(response) => with_json_error(response).await,
         Err(error) => error.into_response(),
     }
 }
 
-async fn run_to_end(operations: Arc<Semaphore>, request: Request, next: Next) -> Result<Response, ApiError> {
+async fn run_to_end(
+    operations: Arc<Semaphore>,
+    (most_bytes, patience): (usize, Duration),
+    request: Request,
+    next: Next,
+) -> Result<Response, ApiError> {
     let (head, body) = request.into_parts();
-    let body = tokio::time::timeout(BODY_TIMEOUT, to_bytes(body, MAX_BODY_BYTES))
+    let body = tokio::time::timeout(patience, to_bytes(body, most_bytes))
         .await
         .map_err(|_| {
             ApiError::new(StatusCode::REQUEST_TIMEOUT, "timeout", "the request's body came too slowly")
         })?
         .map_err(|_| {
-            let message = format!("the request's body is cut short, or longer than {MAX_BODY_BYTES} bytes");
+            let message = format!("the request's body is cut short, or longer than {most_bytes} bytes");
             ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", message)
         })?;
     let permit = operations.try_acquire_owned().map_err(|_| {

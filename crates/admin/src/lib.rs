@@ -4,6 +4,7 @@
 //! this crate serves them, explains them and acts on them at set times.
 
 mod access;
+mod copies;
 mod dashboard;
 mod doctor;
 mod entrance;

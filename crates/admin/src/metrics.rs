@@ -2,8 +2,10 @@
 //!
 //! Traffic is this node's own. Everything else is the whole cluster's, and the same from every node.
 
+use crate::copies::Copies;
 use crate::health::{self, Severity};
 use crate::watch::{WHOLE_NODE, Watch, cpu_time};
+use crate::wire;
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -108,6 +110,47 @@ impl Page {
         self.family("quorum_held", "Whether this node has etcd's quorum", voters);
     }
 
+    fn copies(&mut self, Copies { mirrors, imports, .. }: &Copies) {
+        let mirrors = |value: fn(&wire::Mirror) -> Option<u64>| {
+            mirrors.iter().filter_map(move |mirror| {
+                let labels = vec![
+                    ("dataset", mirror.name.clone()),
+                    ("peer", mirror.peer.clone()),
+                    ("role", word(mirror.role)),
+                ];
+                Some((labels, value(mirror)? as f64))
+            })
+        };
+        self.family(
+            "mirror_lag_seconds",
+            "The replica lacks nothing that is older",
+            mirrors(|mirror| mirror.lag_seconds),
+        );
+        self.family(
+            "mirror_interval_seconds",
+            "How often it is renewed",
+            mirrors(|mirror| Some(mirror.every_seconds)),
+        );
+        self.family(
+            "mirror_failing",
+            "Whether the last round failed",
+            mirrors(|mirror| Some(mirror.trouble.is_some().into())),
+        );
+        self.family(
+            "mirror_diverged",
+            "Whether both ends are primaries",
+            mirrors(|mirror| Some(mirror.diverged.into())),
+        );
+        let left = |import: &wire::Import| {
+            (vec![("dataset", import.name.clone())], (import.total_bytes - import.done_bytes) as f64)
+        };
+        self.family(
+            "import_remaining_bytes",
+            "What is yet to be copied from the source",
+            imports.iter().map(left),
+        );
+    }
+
     fn pools(&mut self, report: &Report) {
         let pools = |value: fn(&PoolReport) -> u64| {
             report.pools.iter().map(move |pool| (vec![("pool", pool.name.clone())], value(pool) as f64))
@@ -135,7 +178,8 @@ impl Page {
 }
 
 pub async fn page(node: &Node, watch: &Watch) -> String {
-    let (report, datasets) = tokio::join!(node.report(), node.datasets(None, None));
+    let (report, datasets, copies) =
+        tokio::join!(node.report(), node.datasets(None, None), Copies::gather(node));
     let mut page = Page::default();
     let about =
         vec![("version", env!("CARGO_PKG_VERSION").to_owned()), ("cluster", report.cluster_id.clone())];
@@ -148,7 +192,7 @@ pub async fn page(node: &Node, watch: &Watch) -> String {
         report.scrub.last_finished_unix as f64,
     );
     let mut problems = BTreeMap::<(Severity, String), f64>::new();
-    for problem in health::assess_with(&report, watch.problems_ahead()).problems {
+    for problem in health::assess_with(&report, watch.problems_with(&copies)).problems {
         *problems.entry((problem.severity, problem.code)).or_default() += 1.0;
     }
     let problems = problems
@@ -157,6 +201,7 @@ pub async fn page(node: &Node, watch: &Watch) -> String {
     page.family("problems", "The problems that `varve status` shows", problems);
     page.hardware(&report);
     page.pools(&report);
+    page.copies(&copies);
     let worn = watch.drives().into_iter().filter_map(|drive| {
         Some((vec![("drive", drive.id.to_string())], drive.worn_percent? as f64 / 100.0))
     });

@@ -3,7 +3,7 @@
 //! The time of the last finished scrub is kept by the node, so restarts neither skip nor repeat one.
 //! A scrub covers the whole cluster, so only the controller starts one.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 use varve_node::{Node, ScrubReport};
 
 /// Timers do not follow the wall clock or count a suspend, so the date is read at least this often.
@@ -18,8 +18,7 @@ pub async fn scrub_on_schedule(node: Node, every: Duration) {
             tokio::time::sleep(STANDBY_SLEEP).await;
             continue;
         }
-        let now_unix = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-        let wait = match time_until_due(&node.report().await.scrub, every, now_unix) {
+        let wait = match time_until_due(&node.report().await.scrub, every, crate::watch::now_unix()) {
             Duration::ZERO => {
                 let run = node.start_scrub().await;
                 tracing::info!(run, "started a scheduled scrub");

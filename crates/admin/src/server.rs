@@ -78,10 +78,11 @@ impl Server {
         let router = routes::router(Api::new(node.clone(), config))
             .layer(axum::middleware::from_fn_with_state(guard, guard::admit));
         Server {
-            node,
+            node: node.clone(),
             acceptor: tokio::spawn(crate::entrance::accept(
                 listener,
                 tls,
+                node,
                 crate::dashboard::router().fallback_service(router),
             )),
             operations,

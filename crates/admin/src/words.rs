@@ -59,6 +59,12 @@ pub fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
     }
 }
 
+/// `20260301-140509`, in UTC, for a name.
+pub fn compact_date(unix_seconds: u64) -> String {
+    let digits = date(unix_seconds).trim_end_matches(" UTC").replace(['-', ':'], "").replace(' ', "-");
+    format!("{digits}{:02}", unix_seconds % 60)
+}
+
 /// `2026-03-01 14:05 UTC`.
 pub fn date(unix_seconds: u64) -> String {
     // Years counted from 1 March end in their leap day, and repeat every 400.

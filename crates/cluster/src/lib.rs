@@ -13,6 +13,7 @@ mod pool;
 mod rate;
 mod records;
 mod release;
+mod schedule;
 mod state;
 mod tenant;
 
@@ -27,6 +28,7 @@ pub use records::{
     ControllerRecord, FORMAT, NameRecord, Record, Records, ScrubRecord, StoreRecord, Versioned, change,
     decode, encode, encode_record,
 };
-pub use release::{MONITORING_FORMAT, NEWEST_FORMAT, ReleaseRecord};
+pub use release::{COPIES_FORMAT, MONITORING_FORMAT, NEWEST_FORMAT, ReleaseRecord};
+pub use schedule::{Retention, ScheduleRecord, period};
 pub use state::{Change, Entry, Revision, State};
 pub use tenant::{Compression, DEFAULT_TENANT, KeyRecord, Role, TenantRecord, TokenRecord, VaultRecord};

@@ -77,6 +77,9 @@ pub struct Map {
     /// A drive that SMART says is failing is drained.
     #[prost(bool, tag = "27")]
     pub auto_drain: bool,
+    /// In order of name.
+    #[prost(message, repeated, tag = "28")]
+    pub schedules: Vec<crate::ScheduleRecord>,
 }
 
 /// A floating address.

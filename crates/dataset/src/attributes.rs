@@ -1,5 +1,6 @@
 //! What the catalog keeps about a dataset, and how that is shown.
 
+use crate::copies::{Held, Import, Mirror};
 use crate::moving::{Attempt, Forward};
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -83,6 +84,15 @@ pub struct Attributes {
     /// A clone gets none.
     #[prost(message, required, tag = "14")]
     pub rate: Rate,
+    /// Names a snapshot's contents in every cluster. Zero in the oldest snapshots.
+    #[prost(fixed64, tag = "15")]
+    pub stamp: u64,
+    #[prost(message, optional, boxed, tag = "16")]
+    pub held: Option<Box<Held>>,
+    #[prost(message, optional, boxed, tag = "17")]
+    pub mirror: Option<Box<Mirror>>,
+    #[prost(message, optional, boxed, tag = "18")]
+    pub import: Option<Box<Import>>,
 }
 
 impl Attributes {
@@ -97,6 +107,11 @@ impl Attributes {
     /// Like the identity, but another after each rollback.
     pub fn incarnation(&self) -> u64 {
         varve_io::mix(self.identity, self.rollbacks)
+    }
+
+    /// Its owner may change it unasked: it is neither a part of a move, nor held for a stream.
+    pub fn is_tended(&self) -> bool {
+        self.arriving.is_none() && self.departed.is_none() && self.held.is_none()
     }
 
     pub fn bytes(&self) -> Vec<u8> {

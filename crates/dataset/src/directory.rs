@@ -3,6 +3,7 @@
 //! Where a function takes an optional kind, it refuses datasets of any other.
 
 use crate::attributes::{Attributes, DatasetInfo, Kind};
+use crate::copies::stand_in;
 use crate::moving::{by_name, check_not_departed, is_arriving};
 use crate::rules::check_name;
 use futures_util::future::join_all;
@@ -14,7 +15,9 @@ use varve_cluster::{Map, NameRecord, NodeId, PoolId, Rate, StoreId, StoreRecord,
 use varve_io::{Error, ErrorKind, Result, error};
 use varve_store::{Dataset, DatasetId, Identity, Moment, Snapshot, Store};
 
-const STORES_AT_ONCE: usize = 64;
+pub(crate) const STORES_AT_ONCE: usize = 64;
+/// In place of a target's last rollback: its snapshot was not asked for, but stands in for the present.
+pub(crate) const STANDS_IN: Option<u64> = Some(u64::MAX);
 
 /// A dataset or a snapshot that a gateway may attach.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -103,11 +106,14 @@ impl Operation for Find {
             _ => error,
         })?;
         let attributes = Attributes::read(&dataset.attributes)?;
+        let (mut moment, mut last_rollback) = (Moment::NOW, dataset.last_rollback());
+        let snapshot = match &self.snapshot {
+            Some(name) => Some(snapshot_of(&dataset, name)?),
+            None => stand_in(&dataset, &attributes)?.inspect(|_| last_rollback = STANDS_IN),
+        };
         let (kind, Attributes { mut size_bytes, allow, identity, rate, .. }) =
             (attributes.kind(), attributes);
-        let mut moment = Moment::NOW;
-        if let Some(name) = &self.snapshot {
-            let snapshot = snapshot_of(&dataset, name)?;
+        if let Some(snapshot) = snapshot {
             (moment, size_bytes) =
                 (Moment(snapshot.generation), Attributes::read(&snapshot.attributes)?.size_bytes);
         }
@@ -122,7 +128,7 @@ impl Operation for Find {
             dataset: dataset.id(),
             moment,
             client: None,
-            last_rollback: dataset.last_rollback(),
+            last_rollback,
             payer: Some((store.tenant().to_owned(), identity)),
             rate,
         })

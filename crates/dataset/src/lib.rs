@@ -4,12 +4,14 @@
 //! [`manage`] is what an administrator asks for.
 
 mod attributes;
+pub mod copies;
 mod directory;
 pub mod manage;
 pub mod moving;
 mod pacing;
 mod rules;
 mod session;
+pub mod together;
 pub mod usage;
 
 pub use attributes::{Attributes, DatasetInfo, Kind, SnapshotInfo};
@@ -26,6 +28,13 @@ pub fn serve(server: &mut varve_rpc::Server, client: &varve_client::Client) {
     client.answer::<usage::Measure>(server);
     client.answer::<manage::Create>(server);
     client.answer::<manage::Apply>(server);
+    client.answer::<together::Freeze>(server);
+    client.answer::<together::Thaw>(server);
+    client.answer::<copies::Alter>(server);
+    client.answer::<copies::Export>(server);
+    client.answer::<copies::Introduce>(server);
+    client.answer::<copies::Load>(server);
+    client.answer::<copies::Survey>(server);
     client.answer::<moving::Commit>(server);
     client.answer::<moving::Load>(server);
     client.answer::<moving::Inquire>(server);

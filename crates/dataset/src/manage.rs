@@ -185,7 +185,12 @@ impl Operation for Apply {
 }
 
 /// Fences the dataset's sessions that `matches`. Their next request fails, and none can write late.
-fn evict(store: &Store, dataset: &Dataset, force: bool, matches: impl Fn(&Session) -> bool) -> Result<()> {
+pub(crate) fn evict(
+    store: &Store,
+    dataset: &Dataset,
+    force: bool,
+    matches: impl Fn(&Session) -> bool,
+) -> Result<()> {
     let sessions = store.sessions().matching(|session| session.dataset == dataset.id() && matches(session));
     let connections = sessions.iter().filter(|session| !session.is_silent()).count();
     if !force && connections > 0 {
@@ -199,7 +204,44 @@ fn evict(store: &Store, dataset: &Dataset, force: bool, matches: impl Fn(&Sessio
     Ok(())
 }
 
-fn decide(store: &Store, dataset: &Dataset, change: Change) -> Result<Transaction> {
+/// A share's `attributes` count it, and have to be set too. Only a received snapshot brings its `stamp`.
+pub(crate) fn snapshot(
+    store: &Store,
+    dataset: &Dataset,
+    attributes: &mut Attributes,
+    (name, created_unix): (String, u64),
+    stamp: Option<u64>,
+) -> Result<Action> {
+    let this = &dataset.name;
+    check_name("snapshot", &name)?;
+    if dataset.snapshot(&name).is_some() {
+        fail!(Conflict, "{this}@{name} already exists; choose another name");
+    }
+    if dataset.snapshots.len() >= MAX_SNAPSHOTS {
+        fail!(Conflict, "{this} has {MAX_SNAPSHOTS} snapshots, which is the limit; delete some");
+    }
+    let kept = Attributes {
+        kind: attributes.kind,
+        size_bytes: attributes.size_bytes,
+        created_unix,
+        identity: attributes.snapshots_taken,
+        revision: attributes.revision,
+        stamp: stamp.unwrap_or_else(|| mix(store.unique_number(dataset.id()), created_unix)),
+        ..Attributes::default()
+    };
+    attributes.snapshots_taken += u64::from(attributes.kind() == Kind::Share);
+    Ok(Action::Snapshot(Snapshot { name, generation: 0, attributes: kept.bytes() }))
+}
+
+pub(crate) fn check_not_moving(store: &Store, dataset: &Dataset) -> Result<()> {
+    if store.transfers().get(dataset.id()).is_some_and(|transfer| transfer.is_running()) {
+        let this = &dataset.name;
+        fail!(Conflict, "{this} is moving to another pool with its snapshots; try again when it has arrived");
+    }
+    Ok(())
+}
+
+pub(crate) fn decide(store: &Store, dataset: &Dataset, change: Change) -> Result<Transaction> {
     let (id, this, attributes) = (dataset.id(), &dataset.name, Attributes::read(&dataset.attributes)?);
     let act = |action| Transaction::default().change(id, action);
     let kind = attributes.kind();
@@ -214,11 +256,10 @@ fn decide(store: &Store, dataset: &Dataset, change: Change) -> Result<Transactio
         }
         _ => {}
     }
-    if matches!(change, Change::Snapshot { .. } | Change::DeleteSnapshot { .. } | Change::RollBack { .. })
-        && store.transfers().get(id).is_some_and(|transfer| transfer.is_running())
-    {
-        fail!(Conflict, "{this} is moving to another pool with its snapshots; try again when it has arrived");
+    if matches!(change, Change::Snapshot { .. } | Change::DeleteSnapshot { .. } | Change::RollBack { .. }) {
+        check_not_moving(store, dataset)?;
     }
+    crate::copies::check_change(dataset, &attributes, &change)?;
     Ok(match change {
         Change::Grow { size_bytes } => {
             check_size(size_bytes)?;
@@ -265,26 +306,12 @@ fn decide(store: &Store, dataset: &Dataset, change: Change) -> Result<Transactio
             decide(store, dataset, Change::Allow { networks })?
         }
         Change::Snapshot { name, now_unix } => {
-            check_name("snapshot", &name)?;
-            if dataset.snapshot(&name).is_some() {
-                fail!(Conflict, "{this}@{name} already exists; choose another name");
+            let mut attributes = attributes;
+            let snapshot = act(snapshot(store, dataset, &mut attributes, (name, now_unix), None)?);
+            match kind {
+                Kind::Share => snapshot.change(id, Action::SetAttributes(attributes.bytes())),
+                _ => snapshot,
             }
-            if dataset.snapshots.len() >= MAX_SNAPSHOTS {
-                fail!(Conflict, "{this} has {MAX_SNAPSHOTS} snapshots, which is the limit; delete some");
-            }
-            let kept = Attributes {
-                kind: attributes.kind,
-                size_bytes: attributes.size_bytes,
-                created_unix: now_unix,
-                identity: attributes.snapshots_taken,
-                ..Attributes::default()
-            };
-            let snapshot = act(Action::Snapshot(Snapshot { name, generation: 0, attributes: kept.bytes() }));
-            if kind != Kind::Share {
-                return Ok(snapshot);
-            }
-            let counted = Attributes { snapshots_taken: attributes.snapshots_taken + 1, ..attributes };
-            snapshot.change(id, Action::SetAttributes(counted.bytes()))
         }
         Change::DeleteSnapshot { name } => {
             let generation = snapshot_of(dataset, &name)?.generation;

@@ -1,16 +1,23 @@
 //! Begins a gateway's session with a dataset, and resumes it wherever the dataset goes.
 
-use crate::directory::Target;
+use crate::attributes::{Attributes, Kind};
+use crate::copies::stand_in;
+use crate::directory::{STANDS_IN, Target};
 use crate::moving::{follow, is_arriving, is_leaving};
 use serde::{Deserialize, Serialize};
 use std::cell::RefCell;
 use std::rc::Rc;
 use varve_client::{Attach, Attachment, Client, Operation};
 use varve_io::{ErrorKind, LocalFuture, Result, error};
-use varve_store::{Moment, Store, interrupted};
+use varve_store::{Dataset, Moment, Store, interrupted};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Open(Target, Attach);
+
+/// The generation of the snapshot that stands in for the present.
+fn shown(dataset: &Dataset) -> Result<Option<u64>> {
+    Ok(stand_in(dataset, &Attributes::read(&dataset.attributes)?)?.map(|snapshot| snapshot.generation))
+}
 
 impl Operation for Open {
     const METHOD: u16 = 400;
@@ -21,7 +28,11 @@ impl Operation for Open {
         let _catalog = store.lock_catalog().await;
         store.check()?;
         let unchanged = store.catalog().get(dataset).is_some_and(|found| match moment {
-            Moment::NOW => found.last_rollback() == last_rollback,
+            Moment::NOW => found.last_rollback() == last_rollback && shown(found) == Ok(None),
+            // A volume's reader keeps what it has, as it could not bear a change.
+            Moment(generation) if last_rollback == STANDS_IN && kind != Kind::Volume => {
+                shown(found) == Ok(Some(generation))
+            }
             Moment(generation) => found.snapshots.iter().any(|snapshot| snapshot.generation == generation),
         });
         match unchanged {

@@ -44,6 +44,7 @@ pub struct Control {
     pub key_salt: u64,
     pub ledger: Mutex<Ledger>,
     pub audit: AuditLog,
+    pub images: Arc<varve_image::Images>,
     pub controls: AtomicBool,
     pub stopping: AtomicBool,
     pub seen: Mutex<Seen>,

@@ -11,12 +11,14 @@ mod buckets;
 mod calls;
 mod control;
 mod controller;
+mod copies;
 mod datasets;
 mod drives;
 mod exports;
 mod fairness;
 mod floating;
 mod gather;
+mod imports;
 mod inquiry;
 mod intake;
 mod keychain;
@@ -34,6 +36,7 @@ mod pools;
 mod recover;
 mod report;
 mod roll_call;
+mod schedules;
 mod scrub;
 mod secret;
 mod share;
@@ -57,8 +60,10 @@ pub use addresses::{AddressInfo, parse_floating};
 pub use api::Node;
 pub use assign::{Posting, Seat, assign};
 pub use audit::{AuditEntry, AuditLog, AuditQuery};
+pub use copies::{Landing, PeerRecord};
 pub use exports::Ports;
 pub use floating::{Assignment, Holding};
+pub use imports::NewImport;
 pub use inquiry::Informant;
 pub use keychain::SecretInfo;
 pub use keys::{Issued, KeyInfo, Narrowing};
@@ -76,11 +81,16 @@ pub use tenant_settings::TenantChange;
 pub use tenants::TenantInfo;
 pub use tokens::TokenInfo;
 pub use upgrade::{NodeRelease, Upgrade};
+pub use varve_bucket::check_s3_name;
 pub use varve_client::{Cores, traffic};
 pub use varve_cluster::{
     CephRecord, ColdRecord, Compression, DEFAULT_TENANT, DriveClass, FailureDomain, Flash, NodeId,
-    Protection, Rate, Role,
+    Protection, Rate, Retention, Role, ScheduleRecord, period,
 };
+pub use varve_dataset::copies::{
+    MOST_PACK_BYTES, Role as MirrorRole, Span, Standing as CopyStanding, Step as CopyStep,
+};
+pub use varve_dataset::together::MOST_TOGETHER;
 pub use varve_dataset::usage::Usage;
 pub use varve_dataset::{
     DatasetInfo, Kind, SnapshotInfo, check_name, networks as check_networks, no_dataset,

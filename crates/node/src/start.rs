@@ -140,6 +140,7 @@ impl Node {
             key_salt: platform.random(),
             ledger: Default::default(),
             audit: setup.audit,
+            images: Arc::default(),
             platform,
             cores,
             shelf,
@@ -169,6 +170,7 @@ impl Node {
                     varve_share::serve(server, client);
                     varve_link::serve(server, client);
                     crate::calls::serve(server, &shared);
+                    crate::imports::serve(server, &shared.images);
                 };
                 mailbox.serve(resources, Box::new(equip))
             };

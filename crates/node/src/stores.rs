@@ -115,10 +115,10 @@ impl Control {
         if !self.status().able {
             fail!(Unavailable, "{} takes no stores just now", self.this());
         }
-        let (flash, day) = (record.flash(), self.platform.lifecycle_day());
+        let (flash, day, images) = (record.flash(), self.platform.lifecycle_day(), self.images.clone());
         let outcome = self
             .cores
-            .run(changing.core, move |client| open_here(client, store, (pool, flash), terms, day))
+            .run(changing.core, move |client| open_here(client, store, (pool, flash), terms, day, images))
             .await;
         match &outcome {
             Ok(()) => drop(self.seen().offline.remove(&store)),
@@ -331,6 +331,7 @@ async fn open_here(
     (pool, flash): (PoolRecord, Flash),
     terms: Terms,
     day: Duration,
+    images: std::sync::Arc<varve_image::Images>,
 ) -> Result<()> {
     let store = Store::open(Opening {
         records: client.records().clone(),
@@ -345,6 +346,7 @@ async fn open_here(
     store.set_allowance(crate::tally::first_allowance(&map, store.tenant()), 0);
     varve_dataset::restore_names(&client, &store).await.inspect_err(|_| store.close())?;
     varve_dataset::moving::resume(&client, &store);
+    crate::imports::resume(&client, &store, images);
     varve_bucket::tend(&store, day);
     varve_share::tend(&store);
     client.own(store);

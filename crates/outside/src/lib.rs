@@ -20,8 +20,12 @@ impl Backends for Outside {
     }
 
     fn bucket(&self, record: &ColdRecord) -> Arc<dyn Bucket> {
-        Arc::new(s3::Client::new(record.clone()))
+        Arc::new(s3::Client::new(record.clone(), s3::COLD_TIER))
     }
+}
+
+pub fn backup_bucket(record: ColdRecord) -> Arc<dyn Bucket> {
+    Arc::new(s3::Client::new(record, "backup"))
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

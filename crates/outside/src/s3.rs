@@ -17,6 +17,7 @@ use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use varve_cluster::ColdRecord;
 use varve_pool::{Bucket, Objects, Outcome, PoolError, Standing};
 
+pub const COLD_TIER: &str = "cold tier";
 const CONNECT_TIME: Duration = Duration::from_secs(5);
 const ANSWER_TIME: Duration = Duration::from_secs(10);
 /// For a whole request. An object of 4 MiB then needs a link of 70 KiB/s.
@@ -32,6 +33,8 @@ pub struct Client(Arc<Shared>);
 
 struct Shared {
     record: ColdRecord,
+    /// What the bucket is to its user, such as `cold tier`.
+    role: &'static str,
     /// The bucket, and what all keys start with.
     target: Result<(rusty_s3::Bucket, String), String>,
     agent: OnceLock<ureq::Agent>,
@@ -47,9 +50,8 @@ enum Failure {
 }
 
 fn target_of(record: &ColdRecord) -> Result<(rusty_s3::Bucket, String), String> {
-    let wrong = || {
-        "a cold tier is named as http[s]://HOST[:PORT]/BUCKET[/PREFIX], in ASCII and with no keys".to_owned()
-    };
+    let wrong =
+        || "a bucket is named as http[s]://HOST[:PORT]/BUCKET[/PREFIX], in ASCII and with no keys".to_owned();
     let mut url = url::Url::parse(&record.url).map_err(|_| wrong())?;
     let path = url.path().trim_matches('/').to_owned();
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./".contains(c);
@@ -153,7 +155,7 @@ impl Shared {
                     std::thread::sleep(PROBE_PAUSE / 10 * attempts.start)
                 }
                 Err(Failure::Passing(cause) | Failure::Lasting(cause)) => {
-                    return Err(format!("the cold tier at {} fails: {cause}", self.record.url));
+                    return Err(format!("the {} at {} fails: {cause}", self.role, self.record.url));
                 }
             }
         }
@@ -171,7 +173,7 @@ fn probe(client: Weak<Shared>) {
         let Some(shared) = client.upgrade() else { return };
         let trouble = shared.attempt(|call| call.list(&shared.key("varve-probe", ""), 1)).err();
         let cured = trouble.is_none();
-        set_trouble(&mut lock(&shared.trouble), trouble, "the cold tier");
+        set_trouble(&mut lock(&shared.trouble), trouble, &format!("the {}", shared.role));
         if cured {
             return;
         }
@@ -179,9 +181,16 @@ fn probe(client: Weak<Shared>) {
 }
 
 impl Client {
-    pub fn new(record: ColdRecord) -> Self {
+    pub fn new(record: ColdRecord, role: &'static str) -> Self {
         let (target, turns) = (target_of(&record), Arc::new(Semaphore::new(REQUESTS_AT_ONCE)));
-        Self(Arc::new(Shared { record, target, agent: OnceLock::new(), trouble: Mutex::default(), turns }))
+        Self(Arc::new(Shared {
+            record,
+            role,
+            target,
+            agent: OnceLock::new(),
+            trouble: Mutex::default(),
+            turns,
+        }))
     }
 
     /// `None` if there is no such object.
@@ -201,7 +210,7 @@ impl Client {
                     let (client, mut slot) = (Arc::downgrade(&shared), lock(&shared.trouble));
                     // Without a probe nothing would clear it.
                     if slot.is_none() && std::thread::Builder::new().spawn(|| probe(client)).is_ok() {
-                        set_trouble(&mut slot, Some(trouble), "the cold tier");
+                        set_trouble(&mut slot, Some(trouble), shared.role);
                     }
                     PoolError::Stalled
                 })
@@ -225,13 +234,17 @@ impl Objects for Client {
         length_bytes: usize,
     ) -> Outcome<'static, Bytes> {
         let (key, end_bytes) = (self.0.key(space, name), offset_bytes as usize + length_bytes);
+        // One refused object must not stop a whole tier, but a backup must not take it for lost.
+        let is_cold = self.0.role == COLD_TIER;
         let read = self.request(move |call| {
             let url = call.bucket.get_object(Some(&call.keys), &key).sign(SIGNED_FOR);
             let range = format!("bytes={offset_bytes}-{}", end_bytes - 1);
             let (status, body) =
                 match answer(call.agent.get(url.as_str()).header("range", range).call(), end_bytes) {
                     // Only this object is refused, as an archived one is.
-                    Err(Failure::Lasting(_)) if call.list(&key, 1).is_ok() => Err(Failure::NoSuchKey),
+                    Err(Failure::Lasting(_)) if is_cold && call.list(&key, 1).is_ok() => {
+                        Err(Failure::NoSuchKey)
+                    }
                     outcome => outcome,
                 }?;
             let (length, body) = (body.len(), Bytes::from(body));

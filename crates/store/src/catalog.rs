@@ -85,6 +85,13 @@ impl Dataset {
         self.rollbacks.last().map(|skip| skip.at)
     }
 
+    /// A generation up to which both moments see the same.
+    pub(crate) fn shared_past(&self, Moment(one): Moment, Moment(other): Moment) -> u64 {
+        let between = self.rollbacks.iter().rev().filter(|skip| skip.at < one.max(other));
+        between
+            .fold(one.min(other), |shared, skip| if skip.at >= shared { shared.min(skip.to) } else { shared })
+    }
+
     /// Whether what was written in `generation` is in the past of `moment`.
     pub(crate) fn sees(&self, Moment(mut moment): Moment, generation: u64) -> bool {
         for skip in self.rollbacks.iter().rev() {
@@ -153,6 +160,11 @@ impl Catalog {
 
     pub fn named(&self, name: &str) -> Option<&Rc<Dataset>> {
         self.all().find(|dataset| dataset.name == name)
+    }
+
+    /// That of the next snapshot.
+    pub fn generation(&self) -> u64 {
+        self.generation
     }
 
     pub fn next_id(&self) -> DatasetId {

@@ -36,11 +36,11 @@ impl Key {
         DatasetId((self.0 >> 96) as u32)
     }
 
-    pub(crate) fn object(self) -> u64 {
+    pub fn object(self) -> u64 {
         (self.0 >> 48) as u64 & MAX_BLOCKS
     }
 
-    pub(crate) fn block(self) -> u64 {
+    pub fn block(self) -> u64 {
         self.0 as u64 & MAX_BLOCKS
     }
 

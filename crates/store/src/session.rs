@@ -57,6 +57,8 @@ pub struct Session {
     pub client: OnceCell<Identity>,
     /// Whether it may read, and whether it may write, once its dataset has worked that out.
     pub rights: Cell<Option<(bool, bool)>>,
+    /// Its dataset has been found to keep all of its data in the store.
+    pub is_self_contained: Cell<bool>,
 }
 
 /// What a request gets from a session that cannot be resumed.
@@ -136,8 +138,9 @@ impl Sessions {
             sessions.remove(&oldest.id.caller);
         }
         let (seen, state) = (Cell::new(remote.then(Instant::now)), Cell::new(State::Open));
-        let (is_beyond_quota, client, rights) = Default::default();
-        let session = Session { id, dataset, moment, seen, state, is_beyond_quota, client, rights };
+        let (is_beyond_quota, client, rights, is_self_contained) = Default::default();
+        let session =
+            Session { id, dataset, moment, seen, state, is_beyond_quota, client, rights, is_self_contained };
         Ok(sessions.insert(id.caller, Rc::new(session)).is_some())
     }
 

@@ -1,8 +1,8 @@
 //! The top of the command line. Each command declares its own arguments in `commands`.
 
 use crate::commands::{
-    address, alert, bucket, doctor, drive, key, monitor, mount, node, pool, recover, scrub, secret, share,
-    snapshot, tenant, token, up, upgrade, usage, volume,
+    address, alert, backup, bucket, doctor, drive, key, mirror, monitor, mount, node, peer, pool, receive,
+    recover, schedule, scrub, secret, send, share, snapshot, tenant, token, up, upgrade, usage, volume,
 };
 use clap::{Parser, Subcommand};
 use std::path::PathBuf;
@@ -93,6 +93,22 @@ pub enum Command {
     Snapshot(snapshot::Command),
     /// Make a writable volume, share or bucket from a snapshot, without copying its data
     Clone(snapshot::NewClone),
+    /// Take and delete snapshots at set times
+    #[command(subcommand)]
+    Schedule(schedule::Command),
+    /// Write a snapshot as a stream, whole or as its difference from another
+    Send(send::Send),
+    /// Make or update a volume, share or bucket from a stream
+    Receive(receive::Receive),
+    /// Pair with other clusters, for mirrors
+    #[command(subcommand)]
+    Peer(peer::Command),
+    /// Keep replicas on another cluster, and switch to them
+    #[command(subcommand)]
+    Mirror(mirror::Command),
+    /// Back up to a directory or an S3 bucket, and restore from there
+    #[command(subcommand)]
+    Backup(backup::Command),
     /// Manage drives
     #[command(subcommand)]
     Drive(drive::Command),

@@ -5,23 +5,27 @@
 
 use crate::directory::{Directory, Endpoints, Waiting};
 use crate::error::{Context, Error, Result};
+use crate::remote::{self, CA_VARIABLE, Endpoint};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::client::conn::http1;
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
-use hyper::{Method, Request};
+use hyper::{HeaderMap, Method, Request};
 use hyper_util::rt::TokioIo;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::fmt::Display;
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
-use varve_admin::{Token, wire};
+use varve_admin::wire;
 
 /// For questions, so that monitoring learns of a node that hangs. A change takes as long as it takes.
 const QUERY_TIMEOUT: Duration = Duration::from_secs(60);
+/// Well before the node closes a connection that is idle.
+const STALE_AFTER: Duration = Duration::from_secs(10);
 
 /// Text made safe to stand as one segment of a URL's path.
 pub fn segment(text: &str) -> impl Display {
@@ -29,51 +33,29 @@ pub fn segment(text: &str) -> impl Display {
     utf8_percent_encode(text, RESERVED)
 }
 
-const API_VARIABLE: &str = "VARVE_API";
-const TOKEN_VARIABLE: &str = "VARVE_TOKEN";
-const DEFAULT_PORT: u16 = 9400;
-
-fn variable(name: &str) -> Option<String> {
-    std::env::var_os(name)
-        .map(|text| text.to_string_lossy().trim().to_owned())
-        .filter(|text| !text.is_empty())
-}
-
-fn given_token() -> Result<Option<Token>> {
-    let wrong = || Error::invalid(format!("{TOKEN_VARIABLE} is not a token; `varve token create` makes one"));
-    variable(TOKEN_VARIABLE).map(|text| Token::parse(&text).ok_or_else(wrong)).transpose()
-}
-
-/// `[http://]HOST[:PORT]`.
-async fn resolve(api: &str) -> Result<SocketAddr> {
-    let host = api.strip_prefix("http://").unwrap_or(api).trim_end_matches('/');
-    let has_port = host.parse::<std::net::IpAddr>().is_err() && host.contains(':') && !host.ends_with(']');
-    let found = match has_port {
-        true => tokio::net::lookup_host(host).await.ok().and_then(|mut all| all.next()),
-        false => tokio::net::lookup_host((host.trim_matches(['[', ']']), DEFAULT_PORT))
-            .await
-            .ok()
-            .and_then(|mut all| all.next()),
-    };
-    found.ok_or_else(|| {
-        Error::invalid(format!("{API_VARIABLE} names no host; write one such as 192.0.2.11:{DEFAULT_PORT}"))
-    })
+pub fn read_answer<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+    serde_json::from_slice(body).context("cannot read the node's answer; is it another release?")
 }
 
 pub struct Client {
-    address: SocketAddr,
-    token: Token,
+    endpoint: Endpoint,
+    used: Instant,
     sender: http1::SendRequest<Full<Bytes>>,
+}
+
+async fn shake_hands(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+) -> hyper::Result<http1::SendRequest<Full<Bytes>>> {
+    let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
+    tokio::spawn(connection);
+    Ok(sender)
 }
 
 impl Client {
     pub async fn connect(directory: &Directory) -> Result<Client> {
-        let (path, given) = (directory.path().display(), given_token()?);
-        if let Some(api) = variable(API_VARIABLE) {
-            // The directory's token must go to no other place.
-            let token =
-                given.ok_or_else(|| Error::invalid(format!("{API_VARIABLE} needs a {TOKEN_VARIABLE}")))?;
-            return Client::open(resolve(&api).await?, token).await;
+        let (path, given) = (directory.path().display(), remote::given_token()?);
+        if let Some(endpoint) = remote::named().await? {
+            return Client::open(endpoint).await;
         }
         if !directory.is_locked()? {
             let advice = "start one with `varve up`, or name another directory with --dir";
@@ -93,22 +75,29 @@ impl Client {
         let token = given.map_or_else(|| directory.token(), |token| Ok(Some(token)))?.ok_or_else(|| {
             Error::unavailable(format!("{path} has no admin.token; restart the node to get a new one"))
         })?;
-        Client::open(address, token).await
+        Client::open(Endpoint { address, token, tls: None }).await
     }
 
     /// A second connection, to ask for progress while this one waits for an answer.
     pub async fn another(&self) -> Result<Client> {
-        Client::open(self.address, self.token.clone()).await
+        Client::open(self.endpoint.clone()).await
     }
 
-    async fn open(address: SocketAddr, token: Token) -> Result<Client> {
+    async fn open(endpoint: Endpoint) -> Result<Client> {
+        let address = endpoint.address;
         let unreachable =
             |error: &dyn Display| Error::unavailable(format!("cannot reach the node at {address}: {error}"));
         let stream = TcpStream::connect(address).await.map_err(|error| unreachable(&error))?;
-        let (sender, connection) =
-            http1::handshake(TokioIo::new(stream)).await.map_err(|error| unreachable(&error))?;
-        tokio::spawn(connection);
-        Ok(Client { address, token, sender })
+        stream.set_nodelay(true).map_err(|error| unreachable(&error))?;
+        let distrusted =
+            |error| unreachable(&format!("{error}; {CA_VARIABLE} can name a copy of its admin.pem"));
+        let sender = match &endpoint.tls {
+            Some((connector, name)) => {
+                shake_hands(connector.connect(name.clone(), stream).await.map_err(distrusted)?).await
+            }
+            None => shake_hands(stream).await,
+        };
+        Ok(Client { sender: sender.map_err(|error| unreachable(&error))?, endpoint, used: Instant::now() })
     }
 
     pub async fn get<T: DeserializeOwned>(&mut self, route: &str) -> Result<T> {
@@ -120,7 +109,7 @@ impl Client {
     }
 
     pub fn address(&self) -> SocketAddr {
-        self.address
+        self.endpoint.address
     }
 
     /// For a question whose answer takes as long as it takes.
@@ -145,26 +134,44 @@ impl Client {
     }
 
     async fn send<T: DeserializeOwned>(&mut self, method: Method, route: &str, body: Vec<u8>) -> Result<T> {
+        read_answer(&self.exchange(method, route, "application/json", body.into()).await?.1)
+    }
+
+    /// A command may wait for its input or output for so long that the node closes the connection.
+    pub async fn reconnect_if_stale(&mut self) -> Result<()> {
+        if self.used.elapsed() >= STALE_AFTER || self.sender.is_closed() {
+            *self = self.another().await?;
+        }
+        Ok(())
+    }
+
+    /// The headers and the body of an answer that is no failure.
+    pub async fn exchange(
+        &mut self,
+        method: Method,
+        route: &str,
+        content_type: &str,
+        body: Bytes,
+    ) -> Result<(HeaderMap, Bytes)> {
         let doubt = if method == Method::GET { "" } else { "; the change may or may not have been made" };
-        let address = self.address;
+        let address = self.address();
         let lost =
             |error| Error::unavailable(format!("lost contact with the node at {address} ({error}){doubt}"));
         let request = Request::builder()
             .method(method)
             .uri(format!("{}{route}", wire::PREFIX))
             .header(HOST, address.to_string())
-            .header(AUTHORIZATION, format!("Bearer {}", self.token.secret()))
-            .header(CONTENT_TYPE, "application/json")
+            .header(AUTHORIZATION, format!("Bearer {}", self.endpoint.token.secret()))
+            .header(CONTENT_TYPE, content_type)
             .body(Full::from(body))
             .map_err(|error| Error::invalid(format!("cannot write the request: {error}")))?;
 
         self.sender.ready().await.map_err(lost)?;
-        let response = self.sender.send_request(request).await.map_err(lost)?;
-        let status = response.status();
-        let body = response.into_body().collect().await.map_err(lost)?.to_bytes();
+        let (head, body) = self.sender.send_request(request).await.map_err(lost)?.into_parts();
+        let (status, body) = (head.status, body.collect().await.map_err(lost)?.to_bytes());
+        self.used = Instant::now();
         if status.is_success() {
-            return serde_json::from_slice(&body)
-                .context("cannot read the node's answer; is it another release?");
+            return Ok((head.headers, body));
         }
         match serde_json::from_slice::<wire::Failure>(&body) {
             Ok(failure) => Err(failure.error.into()),

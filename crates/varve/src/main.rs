@@ -14,8 +14,10 @@ mod gateways;
 mod objects;
 mod output;
 mod process;
+mod remote;
 mod san;
 mod settings;
+mod streams;
 
 use clap::Parser;
 use error::{Context, Error};

@@ -4,6 +4,7 @@
 //! that keeps every other write off it. Otherwise one of two writes to its halves could be lost.
 
 use crate::exports::{Intent, entitled};
+use crate::import::Importing;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
@@ -12,7 +13,8 @@ use varve_client::Operation;
 use varve_io::Result;
 use varve_rpc::{Attached, Lane};
 use varve_store::{
-    Access, BLOCK_BYTES, Found, Key, Placed, RequestId, Session, SessionId, Store, Transaction, touched,
+    Access, BLOCK_BYTES, Found, Key, NEAR_BLOCKS, Placed, RequestId, Session, SessionId, Store, Transaction,
+    touched,
 };
 
 const BLOCK: u64 = BLOCK_BYTES as u64;
@@ -60,15 +62,17 @@ async fn patch(store: &Store, session: &Session, id: RequestId, offset: u64, byt
     if bytes.is_empty() {
         return Ok(());
     }
-    let key = key(session, offset / BLOCK);
+    let (key, importing) = (key(session, offset / BLOCK), Importing::of(store, session)?);
+    if let Some(importing) = &importing {
+        Box::pin(importing.bring(offset / BLOCK)).await?;
+    }
     let mut block = store.read(key, 1, session.moment).await?.concat();
     block[(offset % BLOCK) as usize..][..bytes.len()].copy_from_slice(bytes);
     let transaction = match block.iter().all(|byte| *byte == 0) {
-        true => Transaction::default().zero(key, 1).trimming(),
-        false if bytes.iter().all(|byte| *byte == 0) => {
-            Transaction::default().write(key, block.into()).zeroing()
-        }
-        false => Transaction::default().write(key, block.into()),
+        // A hole would let the source show through.
+        true if importing.is_none() => Transaction::default().zero(key, 1).trimming(),
+        _ if bytes.iter().all(|byte| *byte == 0) => Transaction::default().write(key, block.into()).zeroing(),
+        _ => Transaction::default().write(key, block.into()),
     };
     store.commit(transaction.once(id), Some(session)).await
 }
@@ -133,6 +137,9 @@ impl Operation for Zero {
         let [head, whole, tail] = split(offset, length);
         // The whole blocks go first: in a full pool they make room for the parts.
         if !whole.is_empty() {
+            if let Some(importing) = Importing::of(store, &session)? {
+                Box::pin(importing.mark(whole.start / BLOCK..whole.end / BLOCK)).await?;
+            }
             let zero = Transaction::default()
                 .zero(key(&session, whole.start / BLOCK), (whole.end - whole.start) / BLOCK);
             store.commit(zero.trimming().once(id), Some(&session)).await?;
@@ -184,6 +191,13 @@ impl Operation for Read {
     async fn run(self, store: &Store) -> Result<Found> {
         let session = entitled(store, self.session, Intent::Read)?;
         let (first, blocks) = (key(&session, self.blocks.start), self.blocks.end - self.blocks.start);
+        if let Some(importing) = Importing::of(store, &session)? {
+            // Such a request has been let in for a small answer.
+            if self.may_locate && session.is_remote() && blocks > NEAR_BLOCKS {
+                return Ok(Found::Withheld);
+            }
+            return Ok(Found::Data(Box::pin(importing.read(self.blocks)).await?.into()));
+        }
         if !self.may_locate || !session.is_remote() {
             return Ok(Found::Data(Attached(store.read(first, blocks, session.moment).await?)));
         }
@@ -202,12 +216,17 @@ impl Operation for Extents {
     const METHOD: u16 = 404;
     type Reply = Vec<Extent>;
 
-    async fn run(self, store: &Store) -> Result<Vec<Extent>> {
-        let (session, blocks) =
-            (entitled(store, self.session, Intent::Read)?, touched(self.offset, self.length));
+    async fn run(mut self, store: &Store) -> Result<Vec<Extent>> {
+        let session = entitled(store, self.session, Intent::Read)?;
         if self.length == 0 {
             return Ok(vec![]);
         }
+        if let Some(importing) = Importing::of(store, &session)?
+            && let Some(extent) = importing.extent_ahead(self.offset, &mut self.length)?
+        {
+            return Ok(vec![extent]);
+        }
+        let blocks = touched(self.offset, self.length);
         let (mut block, mut extents) = (blocks.start, Vec::new());
         for stretch in
             store.map(key(&session, blocks.start), blocks.end - blocks.start, session.moment).await?

@@ -4,6 +4,7 @@
 
 mod bytes_io;
 mod exports;
+pub mod import;
 mod moving;
 mod offload;
 pub mod reservations;
@@ -37,6 +38,7 @@ pub fn serve(server: &mut varve_rpc::Server, client: &Client) {
     client.answer::<exports::Reserve>(server);
     client.answer::<exports::Configure>(server);
     client.answer::<exports::Exported>(server);
+    client.answer::<import::Amend>(server);
     client.answer::<offload::Swap>(server);
     client.answer::<offload::Copy>(server);
     varve_dataset::moving::serve::<moving::BlockCopier>(server, client);
@@ -55,9 +57,11 @@ pub async fn create(
     now_unix: u64,
 ) -> Result<()> {
     check_new(name, size_bytes)?;
-    let attributes =
-        Attributes { size_bytes, created_unix: now_unix, allow: loopback_only(), ..Attributes::default() };
-    varve_dataset::manage::create(client, store, name, attributes).await
+    varve_dataset::manage::create(client, store, name, new_attributes(size_bytes, now_unix)).await
+}
+
+fn new_attributes(size_bytes: u64, created_unix: u64) -> Attributes {
+    Attributes { size_bytes, created_unix, allow: loopback_only(), ..Attributes::default() }
 }
 
 /// `name` is `VOLUME` or `VOLUME@SNAPSHOT`. It finds no other kind of dataset.

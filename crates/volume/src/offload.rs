@@ -2,6 +2,7 @@
 
 use crate::bytes_io::key;
 use crate::exports::{Intent, attributes, entitled, nexus, reserved};
+use crate::import::Importing;
 use crate::settings::Settings;
 use serde::{Deserialize, Serialize};
 use varve_client::Operation;
@@ -33,7 +34,10 @@ impl Operation for Swap {
         if store.has_done(&session, self.id)? {
             return Ok(None);
         }
-        let mut whole = store.read(first, blocks.end - blocks.start, Moment::NOW).await?.concat();
+        let mut whole = match Importing::of(store, &session)? {
+            Some(importing) => Box::pin(importing.read(blocks)).await?.into(),
+            None => store.read(first, blocks.end - blocks.start, Moment::NOW).await?.concat(),
+        };
         let part = &mut whole[self.offset as usize % BLOCK_BYTES..][..self.data.len()];
         if let Some(at) = part.iter().zip(&self.expected).position(|(found, expected)| found != expected) {
             // The volume may have moved while this waited for its lock.
@@ -61,7 +65,7 @@ pub struct Copy {
 
 impl Operation for Copy {
     const METHOD: u16 = 445;
-    /// How many blocks it has copied: none if the source is not in this store.
+    /// How many blocks it has copied: none if the source is not in this store, or either is being imported.
     type Reply = u64;
 
     async fn run(self, store: &Store) -> Result<u64> {
@@ -71,6 +75,10 @@ impl Operation for Copy {
         };
         if !Settings::of(&source)?.reservations.rights(nexus(&session)).0 {
             return Err(reserved());
+        }
+        // Their holes are not yet zeros.
+        if source.import.is_some() || Importing::of(store, &session)?.is_some() {
+            return Ok(0);
         }
         let (from, to) = (Key::new(dataset, 0, self.from), key(&session, self.to));
         // Both join the queue in one step, so nothing can come between them and wait for the first.

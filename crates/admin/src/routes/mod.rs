@@ -4,12 +4,15 @@ mod addresses;
 mod buckets;
 mod drives;
 mod exports;
+mod imports;
 mod keys;
+mod mirrors;
 mod nodes;
 mod openapi;
 mod pools;
 mod shares;
 mod snapshots;
+mod streams;
 mod tenants;
 mod tokens;
 mod underway;
@@ -18,6 +21,7 @@ mod volumes;
 mod watch;
 
 use crate::access::{self, Principal};
+use crate::copies::Copies;
 use crate::error::ApiError;
 use crate::pace::{self, Pace};
 use crate::server::{Config, JoinTokens, ObjectGateway, ShareGateways, VolumeUris};
@@ -203,7 +207,7 @@ pub(crate) fn router(api: Api) -> Router {
         .route("/keys", get(keys::list))
         .route("/moves", get(volumes::moves))
         // Every kind of dataset snapshots alike, and `NAME@SNAP` does not say which kind it names.
-        .route("/snapshots", get(snapshots::list_all))
+        .route("/snapshots", get(snapshots::list_all).post(snapshots::create_together))
         .route("/datasets/{name}/snapshots", get(snapshots::list).post(snapshots::create))
         .route("/datasets/{name}/snapshots/{snapshot}", delete(snapshots::delete))
         .route("/datasets/{name}/snapshots/{snapshot}/clones", post(snapshots::clone))
@@ -211,6 +215,22 @@ pub(crate) fn router(api: Api) -> Router {
         .route("/datasets/{name}/usage", get(usage::of_dataset))
         .route("/datasets/{name}/rate", patch(usage::set_rate))
         .route("/datasets/{name}/rollback", post(snapshots::rollback))
+        .route("/schedules", get(snapshots::schedules))
+        .route("/schedules/{name}", put(snapshots::set_schedule).delete(snapshots::delete_schedule))
+        .route("/imports", get(imports::list).post(imports::begin))
+        .route("/imports/{name}", get(imports::show).patch(imports::edit))
+        .route("/streams/{name}", get(streams::show).delete(streams::abort))
+        .route("/streams/{name}/frames", get(streams::send).put(streams::load))
+        .route("/streams/{name}/begin", post(streams::begin))
+        .route("/streams/{name}/finish", post(streams::finish))
+        .route("/peers", get(mirrors::peers))
+        .route("/peers/{name}", put(mirrors::pair).delete(mirrors::unpair))
+        .route("/mirrors", get(mirrors::list).post(mirrors::create))
+        .route("/mirrors/{name}", get(mirrors::show).patch(mirrors::edit).delete(mirrors::delete))
+        .route("/mirrors/{name}/sync", post(mirrors::sync))
+        .route("/mirrors/{name}/switch", post(mirrors::switch))
+        .route("/mirrors/{name}/promote", post(mirrors::promote))
+        .route("/mirrors/{name}/rejoin", post(mirrors::rejoin))
         .route("/drives", get(drives::list).post(drives::add))
         .route("/drives/{id}", get(drives::show))
         .route("/drives/{id}/drain", put(drives::drain).delete(drives::cancel_drain))
@@ -234,14 +254,16 @@ async fn metrics(State(api): Shared) -> impl IntoResponse {
 }
 
 async fn status(State(api): Shared) -> Json<wire::Status> {
-    let report = api.node.report().await;
+    let (report, copies) = tokio::join!(api.node.report(), Copies::gather(&api.node));
     let mut pace = api.pace.lock().unwrap_or_else(PoisonError::into_inner);
     Json(wire::Status {
         version: env!("CARGO_PKG_VERSION").to_owned(),
-        health: health::assess_with(&report, api.watch.problems_ahead()),
+        health: health::assess_with(&report, api.watch.problems_with(&copies)),
         sound: health::is_sound(&report),
         repair: pace.observe(Instant::now(), pace::remaining_bytes(&report)),
         scrub_every_seconds: api.scrub_every.map(|every| every.as_secs()),
+        mirrors: copies.mirrors,
+        imports: copies.imports,
         report,
     })
 }

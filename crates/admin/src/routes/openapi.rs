@@ -1,5 +1,6 @@
 //! Routes that describe themselves. The description comes from the handlers' types, so it cannot drift.
 
+use super::streams::{FRAMES_TYPE, Frames};
 use super::{Api, Whose};
 use crate::error::ApiError;
 use crate::wire;
@@ -56,6 +57,17 @@ impl<T: JsonSchema> Part for Json<T> {
     fn as_result(operation: &mut Value, schemas: &mut SchemaGenerator) {
         operation["responses"]["2XX"] =
             json!({"description": "It is done.", "content": content::<T>(schemas)});
+    }
+}
+
+impl Part for Frames {
+    fn as_argument(operation: &mut Value, _: &mut SchemaGenerator) {
+        operation["requestBody"] = json!({"required": true, "content": {FRAMES_TYPE: {}}});
+    }
+
+    fn as_result(operation: &mut Value, _: &mut SchemaGenerator) {
+        operation["responses"]["2XX"] =
+            json!({"description": "A stream's frames.", "content": {FRAMES_TYPE: {}}});
     }
 }
 

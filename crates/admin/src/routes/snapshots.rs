@@ -3,7 +3,7 @@ use crate::error::ApiError;
 use crate::wire;
 use axum::Json;
 use axum::extract::{Path, State};
-use varve_node::{DatasetInfo, Kind};
+use varve_node::{DatasetInfo, Kind, ScheduleRecord};
 
 pub async fn list_all(State(api): Shared, Whose(tenant): Whose) -> Answer<wire::Snapshots> {
     let datasets = api.node.datasets(None, tenant.as_deref()).await?;
@@ -31,6 +31,41 @@ pub async fn create(
     let snapshot = snapshots_of(&api, dataset).find(|snapshot| snapshot.info.name == new.name);
     let gone = || ApiError::not_found(format!("{name}@{} was deleted as soon as it was made", new.name));
     created(snapshot.ok_or_else(gone)?)
+}
+
+pub async fn create_together(
+    State(api): Shared,
+    Json(new): Json<wire::NewSnapshots>,
+) -> Created<wire::Snapshots> {
+    api.node.snapshot_together(&new.datasets, &new.name).await?;
+    let mut snapshots = Vec::new();
+    for name in &new.datasets {
+        snapshots.extend(
+            snapshots_of(&api, api.node.dataset(None, name).await?)
+                .filter(|found| found.info.name == new.name),
+        );
+    }
+    created(wire::Snapshots { snapshots })
+}
+
+pub async fn schedules(State(api): Shared) -> Answer<wire::Schedules> {
+    Ok(Json(wire::Schedules { schedules: api.node.schedules().await? }))
+}
+
+pub async fn set_schedule(
+    State(api): Shared,
+    Path(name): Path<String>,
+    Json(set): Json<wire::SetSchedule>,
+) -> Answer<ScheduleRecord> {
+    let every_seconds = set.every_seconds.or(set.keep.shortest_seconds()).unwrap_or(0);
+    let schedule = ScheduleRecord { name, datasets: set.datasets, every_seconds, keep: set.keep };
+    api.node.set_schedule(schedule.clone()).await?;
+    Ok(Json(schedule))
+}
+
+pub async fn delete_schedule(State(api): Shared, Path(name): Path<String>) -> Answer<wire::Deleted> {
+    api.node.delete_schedule(&name).await?;
+    Ok(Json(wire::Deleted { deleted: name }))
 }
 
 pub async fn delete(

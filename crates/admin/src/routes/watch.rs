@@ -71,7 +71,8 @@ pub async fn forecasts(State(api): Shared) -> Json<wire::Forecasts> {
 }
 
 pub async fn doctor(State(api): Shared) -> Json<wire::Findings> {
-    Json(wire::Findings { findings: crate::doctor::examine(&api.node, api.watch.problems_ahead()).await })
+    let problems = api.watch.problems_with(&crate::copies::Copies::gather(&api.node).await);
+    Json(wire::Findings { findings: crate::doctor::examine(&api.node, problems).await })
 }
 
 pub async fn alerts(State(api): Shared, asker: Asker) -> Json<wire::Alerts> {

@@ -9,15 +9,18 @@ mod forecasts;
 mod history;
 mod load;
 mod smart;
+mod snapshots;
 mod store;
 pub(crate) mod webhooks;
 
+use crate::copies::Copies;
 use crate::health::{self, Problem};
 use crate::wire;
 use futures_util::{StreamExt, stream};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
@@ -43,6 +46,8 @@ struct Standing {
     /// The share of each pool that is used.
     pools: BTreeMap<String, f64>,
     drives: Vec<Smart>,
+    /// Only the controller knows of them.
+    schedule_problems: Vec<Problem>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -62,6 +67,9 @@ struct State {
     summary: Summary,
     history: history::History,
     events: events::Events,
+    runs: snapshots::Runs,
+    /// Where this node's admin port listens.
+    admin: Option<SocketAddr>,
 }
 
 pub struct Watch {
@@ -89,16 +97,29 @@ async fn gather<T: DeserializeOwned>(node: &Node, topic: &str) -> Vec<(NodeId, T
         .collect()
 }
 
+fn beyond_report(standing: &Standing, history: &history::History) -> Vec<Problem> {
+    [forecasts::problems(standing, history), standing.schedule_problems.clone()].concat()
+}
+
 impl Watch {
     /// It runs until `tasks` is dropped, and keeps its files in `dir`.
-    pub fn start(node: Node, dir: PathBuf, smartctl: Option<String>, tasks: &mut JoinSet<()>) -> Arc<Self> {
+    pub fn start(
+        node: Node,
+        dir: PathBuf,
+        admin: Option<SocketAddr>,
+        smartctl: Option<String>,
+        tasks: &mut JoinSet<()>,
+    ) -> Arc<Self> {
         let (history, events) = (store::load(&dir, store::HISTORY), store::load(&dir, store::EVENTS));
-        let watch = Arc::new(Self { node, dir, state: State { history, events, ..State::default() }.into() });
+        let watch =
+            Arc::new(Self { node, dir, state: State { history, events, admin, ..State::default() }.into() });
         let weak = Arc::downgrade(&watch);
         watch.node.answer_inquiries(Arc::new(move |topic| weak.upgrade()?.answer(topic)));
         let (alerts, queue) = tokio::sync::mpsc::channel(webhooks::MOST_QUEUED);
         tasks.spawn(webhooks::deliver(watch.node.clone(), queue));
         tasks.spawn(watch.clone().run(alerts));
+        tasks.spawn(watch.clone().keep_schedules());
+        tasks.spawn(varve_mirror::drive(watch.node.clone()));
         if let Some(program) = smartctl {
             tasks.spawn(watch.clone().watch_drives(program));
         }
@@ -114,6 +135,7 @@ impl Watch {
             "reading" => serde_json::to_string(&self.state().own),
             "smart" => serde_json::to_string(&self.state().smart),
             "summary" if self.node.roster().controls => serde_json::to_string(&self.state().summary),
+            "admin" => serde_json::to_string(&self.state().admin?),
             "clock" => serde_json::to_string(&SystemTime::now()),
             "host" => serde_json::to_string(&crate::doctor::examine_node(&self.node)),
             _ => return None,
@@ -122,7 +144,11 @@ impl Watch {
     }
 
     async fn stand(&self) -> Standing {
-        let (report, drives) = tokio::join!(self.node.report(), gather::<Vec<Smart>>(&self.node, "smart"));
+        let (report, drives, copies) = tokio::join!(
+            self.node.report(),
+            gather::<Vec<Smart>>(&self.node, "smart"),
+            Copies::gather(&self.node)
+        );
         let drives: Vec<_> = drives.into_iter().flat_map(|(_, drives)| drives).collect();
         let used = |pool: &varve_node::PoolReport| {
             let whole = pool.nominal_bytes.max(pool.available_bytes);
@@ -130,8 +156,11 @@ impl Watch {
         };
         let pools = report.pools.iter().filter_map(used).collect();
         let (raw_used_bytes, raw_total_bytes) = (report.raw_used_bytes, report.raw_total_bytes);
-        let mut standing = Standing { problems: vec![], raw_used_bytes, raw_total_bytes, pools, drives };
-        let ahead = forecasts::problems(&standing, &self.state().history);
+        let schedule_problems = snapshots::problems(&self.state().runs);
+        let mut standing =
+            Standing { problems: vec![], raw_used_bytes, raw_total_bytes, pools, drives, schedule_problems };
+        let ahead =
+            beyond_report(&standing, &self.state().history).into_iter().chain(copies.problems()).collect();
         standing.problems = health::assess_with(&report, ahead).problems;
         standing
     }
@@ -238,8 +267,20 @@ impl Watch {
     }
 
     /// Those that a report does not show.
-    pub(crate) fn problems_ahead(&self) -> Vec<Problem> {
-        self.with_standing(forecasts::problems)
+    pub(crate) fn problems_with(&self, copies: &Copies) -> Vec<Problem> {
+        self.with_standing(beyond_report).into_iter().chain(copies.problems()).collect()
+    }
+
+    /// Where the nodes that are up take admin connections.
+    pub(crate) async fn admin_addresses(&self) -> Vec<SocketAddr> {
+        let map = self.node.map();
+        let public = |(id, address): (NodeId, SocketAddr)| match address.ip().is_unspecified() {
+            true => {
+                Some(SocketAddr::new(map.node(id)?.address.parse::<SocketAddr>().ok()?.ip(), address.port()))
+            }
+            false => Some(address),
+        };
+        gather(&self.node, "admin").await.into_iter().filter_map(public).collect()
     }
 
     pub(crate) fn drives(&self) -> Vec<Smart> {

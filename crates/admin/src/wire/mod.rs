@@ -3,11 +3,13 @@
 //! A field may be added, but never renamed, removed or given a new meaning. Requests refuse fields
 //! that they do not know, so that a misspelt option is never silently dropped.
 
+mod copies;
 mod san;
 mod shares;
 mod tenants;
 mod watch;
 
+pub use copies::*;
 pub use san::*;
 pub use shares::*;
 pub use tenants::*;
@@ -46,6 +48,10 @@ pub struct Status {
     pub repair: Option<Repair>,
     /// `None` when scheduled scrubs are off.
     pub scrub_every_seconds: Option<u64>,
+    #[serde(default)]
+    pub mirrors: Vec<Mirror>,
+    #[serde(default)]
+    pub imports: Vec<Import>,
     #[serde(flatten)]
     pub report: Report,
 }

@@ -21,13 +21,13 @@ const PIN_TIME: Duration = Duration::from_secs(300);
 pub struct Stated {
     pub dataset: Rc<Dataset>,
     pub revision: u64,
+    incarnation: u64,
     pub settings: Settings,
 }
 
-/// Of one bucket, since its last rollback.
+/// Of one bucket, since its contents were last replaced by a rollback or a stream.
 #[derive(Default)]
 pub struct Live {
-    rollback: Option<u64>,
     stated: RefCell<Option<Rc<Stated>>>,
     /// On record as given out, and not yet used.
     pub ids: Mutex<Range<u64>>,
@@ -45,9 +45,9 @@ impl Live {
             return Ok(stated.clone());
         }
         let attributes = Attributes::read(&dataset.attributes)?;
-        let (revision, settings) =
-            (attributes.revision, varve_cluster::decode(&Settings::bytes_of(attributes))?);
-        Ok(kept.insert(Rc::new(Stated { dataset: dataset.clone(), revision, settings })).clone())
+        let (revision, incarnation) = (attributes.revision, attributes.incarnation());
+        let settings = varve_cluster::decode(&Settings::bytes_of(attributes))?;
+        Ok(kept.insert(Rc::new(Stated { dataset: dataset.clone(), revision, incarnation, settings })).clone())
     }
 
     /// A reader that began under another owner is known only by its reads, so each of them pins too.
@@ -76,13 +76,15 @@ impl Live {
 pub struct Lives(RefCell<BTreeMap<DatasetId, Rc<Live>>>);
 
 impl Lives {
-    pub fn of(&self, dataset: &Dataset) -> Rc<Live> {
-        let (mut lives, rollback) = (self.0.borrow_mut(), dataset.last_rollback());
+    pub fn of(&self, dataset: &Rc<Dataset>) -> Result<Rc<Live>> {
+        let mut lives = self.0.borrow_mut();
         let live = lives.entry(dataset.id()).or_default();
-        if live.rollback != rollback {
-            *live = Rc::new(Live { rollback, ..Live::default() });
+        let was = live.stated.borrow().as_ref().map(|stated| stated.incarnation);
+        let stated = live.stated(dataset)?;
+        if was.is_some_and(|was| was != stated.incarnation) {
+            *live = Rc::new(Live { stated: Some(stated).into(), ..Live::default() });
         }
-        live.clone()
+        Ok(live.clone())
     }
 
     pub fn forget_deleted(&self, catalog: &Catalog) {

@@ -37,7 +37,7 @@ impl<'a> Place<'a> {
     ) -> Result<Self> {
         let session = store.sessions().get(session)?;
         let live =
-            store.companion::<Lives>().of(store.catalog().get(session.dataset).ok_or_else(interrupted)?);
+            store.companion::<Lives>().of(store.catalog().get(session.dataset).ok_or_else(interrupted)?)?;
         Ok(Self { store, session, live, now_ms, request })
     }
 

@@ -44,10 +44,7 @@ enum Duty {
 }
 
 fn is_bucket(dataset: &Dataset) -> bool {
-    let is_here = |found: Attributes| {
-        found.kind() == Kind::Bucket && found.arriving.is_none() && found.departed.is_none()
-    };
-    Attributes::read(&dataset.attributes).is_ok_and(is_here)
+    Attributes::read(&dataset.attributes).is_ok_and(|found| found.kind() == Kind::Bucket && found.is_tended())
 }
 
 async fn patrol(store: Store, duty: Duty, tick: Duration) {
@@ -73,6 +70,9 @@ async fn patrol(store: Store, duty: Duty, tick: Duration) {
 
 async fn visit(store: &Store, session: SessionId, bucket: DatasetId, duty: Duty) -> Outcome<()> {
     let catalog = store.lock_catalog().await;
+    if !store.catalog().get(bucket).is_some_and(|found| is_bucket(found)) {
+        return Ok(());
+    }
     store.begin_session(session, (bucket, Moment::NOW), false, Some(u64::MAX)).await?;
     drop(catalog);
     let at = Place::new(store, session, None, store.unix_seconds().saturating_mul(1000))?;

@@ -24,7 +24,7 @@ pub(crate) use receive::{Prepare, Receive};
 pub(crate) use send::Inquire;
 
 use crate::attributes::{Attributes, Kind};
-use crate::directory::{Target, store_of};
+use crate::directory::{STANDS_IN, Target, store_of};
 use send::{Fate, Send};
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
@@ -119,7 +119,8 @@ pub(crate) async fn follow(client: &Client, target: &Target) -> Result<Option<Ta
             }
         };
         let (store, dataset) = (StoreId(forward.attempt.to), DatasetId(forward.dataset));
-        Some(Target { store, dataset, moment, last_rollback: None, ..target.clone() })
+        let last_rollback = target.last_rollback.filter(|_| target.last_rollback == STANDS_IN);
+        Some(Target { store, dataset, moment, last_rollback, ..target.clone() })
     };
     Ok(found.and_then(|found| follow(found.record)))
 }

@@ -49,6 +49,17 @@ impl<C: Copier> Operation for Send<C> {
         {
             fail!(Conflict, "{} is already being moved", self.name);
         }
+        let Attributes { import, held, .. } = Attributes::read(&dataset.attributes)?;
+        // Such a one is emptied by a rollback to the first generation, in which its copy could have data.
+        if held.is_some_and(|held| held.is_new) {
+            fail!(
+                Conflict,
+                "{} is still receiving its first stream; move it when that has arrived",
+                self.name
+            );
+        } else if import.is_some() {
+            fail!(Conflict, "{} is still being imported; run `varve import wait {0}` first", self.name);
+        }
         // The snapshots must be settled: a change that failed could otherwise still take effect.
         store.barrier().await?;
         store.transfers().begin(dataset.id(), self.stamp);

@@ -19,6 +19,7 @@ use tokio::sync::{Mutex, Notify, Semaphore};
 use tokio::time::Instant;
 use varve_cluster::decode;
 use varve_dataset::Attributes;
+use varve_dataset::copies::held_back;
 use varve_io::Result;
 use varve_store::{Count, Dataset, DatasetId, Moment, Store};
 
@@ -52,6 +53,11 @@ impl Stated {
             snapshots,
             allowed: RefCell::default(),
         })
+    }
+
+    /// While a stream is written to the share, its rows mean nothing.
+    pub fn check_not_held(&self) -> Result<()> {
+        self.attributes.held.as_ref().map_or(Ok(()), |_| Err(held_back(&self.dataset.name, &self.attributes)))
     }
 
     pub fn allows(&self, peer: IpAddr) -> bool {

@@ -43,6 +43,7 @@ fn check_file(stated: &Stated, file: FileId) -> Outcome<()> {
 /// The key of a file's block, and the moment at which to read it.
 pub fn place_of(store: &Store, session: &Session, file: FileId, block: u64) -> Outcome<(Key, Moment)> {
     let (_, stated) = state_of(store, session)?;
+    stated.check_not_held()?;
     check_file(&stated, file)?;
     if block > varve_store::MAX_BLOCKS / 2 {
         return Err(Fault::TooLarge);
@@ -51,7 +52,17 @@ pub fn place_of(store: &Store, session: &Session, file: FileId, block: u64) -> O
 }
 
 impl<'a> Place<'a> {
-    pub async fn new(
+    pub async fn new(store: &'a Store, session: SessionId, request: Request) -> Outcome<Self> {
+        let at = Self::for_settings(store, session, request)?;
+        at.stated.check_not_held()?;
+        if !at.live.is_loaded() {
+            Box::pin(at.live.load(store, at.session.dataset)).await?;
+        }
+        Ok(at)
+    }
+
+    /// It also serves a share that is held, and must not be used for its rows.
+    pub fn for_settings(
         store: &'a Store,
         session: SessionId,
         Request { caller, file, now }: Request,
@@ -70,9 +81,6 @@ impl<'a> Place<'a> {
             Via::Mount { read_only } => (false, read_only, once.map_or(0, |once| (once.key >> 64) as u64)),
         };
         check_file(&stated, file)?;
-        if !live.is_loaded() {
-            Box::pin(live.load(store, session.dataset)).await?;
-        }
         let who = Who::new(caller, stated.settings.root_squash);
         Ok(Self { store, session, live, stated, who, file, now, once, under, source, is_nfs, is_read_only })
     }

@@ -27,8 +27,7 @@ pub fn tend(store: &Store) {
 
 fn share_of(dataset: &Dataset) -> Option<(DatasetId, ShareId)> {
     let found = Attributes::read(&dataset.attributes).ok()?;
-    let is_here = found.kind() == Kind::Share && found.arriving.is_none() && found.departed.is_none();
-    is_here.then(|| (dataset.id(), ShareId(found.incarnation())))
+    (found.kind() == Kind::Share && found.is_tended()).then(|| (dataset.id(), ShareId(found.incarnation())))
 }
 
 async fn patrol(store: Store) {

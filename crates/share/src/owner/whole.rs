@@ -44,9 +44,14 @@ impl Operation for Describe {
         let Self(session, mut request) = self;
         let dataset = store.sessions().get(session)?.dataset;
         let dataset = store.catalog().get(dataset).cloned().ok_or_else(interrupted)?;
-        request.file.share.0 = Attributes::read(&dataset.attributes)?.incarnation();
-        let at = Place::new(store, session, request).await.map_err(plainly)?;
-        let is_empty = at.inode(at.file).await.map_err(plainly)?.entries == 0;
+        let attributes = Attributes::read(&dataset.attributes)?;
+        request.file.share.0 = attributes.incarnation();
+        let at = match attributes.held {
+            Some(_) => Place::for_settings(store, session, request),
+            None => Place::new(store, session, request).await,
+        };
+        let at = at.map_err(plainly)?;
+        let is_empty = attributes.held.is_none() && at.inode(at.file).await.map_err(plainly)?.entries == 0;
         let (attributes, decided) = (&at.stated.attributes, at.live.decided.borrow());
         let (name, identity, allow) = (dataset.name.clone(), attributes.identity, attributes.allow.clone());
         Ok(Description {
@@ -73,7 +78,10 @@ pub struct Configure {
 
 impl Configure {
     async fn apply(self, store: &Store) -> Outcome<bool> {
-        let at = Place::new(store, self.session, self.request).await?;
+        let at = match self.joins {
+            true => Place::new(store, self.session, self.request).await?,
+            false => Place::for_settings(store, self.session, self.request)?,
+        };
         let (_moves, _catalog) = (at.hold_moves().await, store.lock_catalog().await);
         let (attributes, settings) = (at.restated()?.attributes.clone(), encode(&self.settings));
         if attributes.revision != self.revision {

@@ -19,7 +19,7 @@ type Image = Vec<u32>;
 type World = BTreeMap<String, Image>;
 
 /// The store that has a volume or a snapshot, its first key, and its moment.
-async fn locate(served: &Served, shown: &str) -> Check<(Store, Key, Moment)> {
+pub async fn locate(served: &Served, shown: &str) -> Check<(Store, Key, Moment)> {
     let client = clients(&served.node).await.map_err(text)?.remove(0);
     let (name, snapshot) = shown.split_once('@').unwrap_or((shown, ""));
     let store =

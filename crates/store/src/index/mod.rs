@@ -6,6 +6,7 @@
 //! Invariant: within a run, two entries cover either the same keys or none of the same. Those that
 //! cover the same keys form a *stack*, newest generation first.
 
+mod changes;
 mod layer;
 mod merge;
 mod page;

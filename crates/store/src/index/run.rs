@@ -1,8 +1,10 @@
 //! A run is a sorted list of sections. A section is some leaf pages and then a directory page, with
-//! one entry for the last key of each leaf. It names no place, so it can be copied anywhere.
+//! one entry for the last key of each leaf, whose generation is that leaf's [`Newest`]. It names no
+//! place, so it can be copied anywhere.
 
 use super::page::PageBuilder;
 use super::{Entry, Page};
+use crate::changes::Newest;
 use crate::key::{BLOCK_BYTES, Key};
 use crate::tree::Blob;
 
@@ -55,6 +57,8 @@ pub struct RunBuilder {
     pages: Vec<Page>,
     most_leaves: usize,
     covers: u64,
+    /// The highest generation in the leaf.
+    newest: u64,
     pub done: Vec<Unwritten>,
 }
 
@@ -62,7 +66,7 @@ impl RunBuilder {
     pub fn new(page_rows: usize, most_leaves: usize) -> Self {
         assert!(most_leaves <= 200, "a directory must fit in a page");
         let (leaf, directory) = (PageBuilder::new(page_rows), PageBuilder::new(most_leaves));
-        Self { leaf, directory, pages: vec![], most_leaves, covers: 0, done: vec![] }
+        Self { leaf, directory, pages: vec![], most_leaves, covers: 0, newest: 0, done: vec![] }
     }
 
     #[inline]
@@ -75,11 +79,14 @@ impl RunBuilder {
             assert!(self.leaf.push(entry));
         }
         self.covers = self.covers.saturating_add(entry.blocks);
+        self.newest = self.newest.max(entry.generation);
     }
 
     fn end_leaf(&mut self) {
         let Some(last) = self.leaf.last() else { return };
-        assert!(self.directory.push(Entry { key: Key(last.end().0 - 1), blocks: 1, ..Entry::default() }));
+        let (key, generation) =
+            (Key(last.end().0 - 1), Newest::of(std::mem::take(&mut self.newest)).0.into());
+        assert!(self.directory.push(Entry { key, blocks: 1, generation, ..Entry::default() }));
         self.pages.push(self.leaf.finish());
     }
 

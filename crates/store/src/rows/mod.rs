@@ -4,6 +4,7 @@
 //!
 //! Invariant: within a run, the versions of one key lie together, newest generation first.
 
+mod changes;
 mod leaf;
 mod run;
 mod search;

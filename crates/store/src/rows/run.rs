@@ -1,8 +1,10 @@
 //! A run of rows is a sorted list of sections. A section is some leaves and then a directory: a leaf
-//! with a row for the last key of each, whose generation is the page at which that leaf ends. No I/O.
+//! with a row for the last key of each, whose generation is the page at which that leaf ends, and
+//! whose value is that leaf's [`Newest`]. No I/O.
 
 use super::Row;
 use super::leaf::{Leaf, LeafBuilder};
+use crate::changes::Newest;
 use crate::key::BLOCK_BYTES;
 use crate::tree::Blob;
 use bytes::Bytes;
@@ -77,6 +79,8 @@ pub struct RunBuilder {
     bytes: Vec<u8>,
     leaf_rows: usize,
     section_pages: usize,
+    /// The highest generation in the leaf.
+    newest: u64,
     pub done: Vec<Unwritten>,
 }
 
@@ -93,6 +97,7 @@ impl RunBuilder {
             }
         }
         self.leaf.push(&row);
+        self.newest = self.newest.max(row.generation);
         self.section.rows += 1;
         self.section.removals += u32::from(row.value.is_none());
         self.section.last_key = row.key;
@@ -103,7 +108,8 @@ impl RunBuilder {
             self.leaf.finish(&mut self.bytes);
             self.section.directory = (self.bytes.len() / BLOCK_BYTES) as u32;
             let (key, generation) = (self.section.last_key.clone(), self.section.directory.into());
-            self.directory.push(&Row { key, generation, value: None });
+            let newest = Newest::of(std::mem::take(&mut self.newest)).0.to_le_bytes();
+            self.directory.push(&Row { key, generation, value: Some(Bytes::copy_from_slice(&newest)) });
         }
     }
 

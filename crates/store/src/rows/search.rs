@@ -38,7 +38,7 @@ struct Cursor<'a> {
 }
 
 impl Reader<'_> {
-    async fn leaf(&self, section: Blob, pages: Range<u32>) -> Result<Rc<Leaf>> {
+    pub(super) async fn leaf(&self, section: Blob, pages: Range<u32>) -> Result<Rc<Leaf>> {
         let name = (self.opening, section.address(pages.start));
         if let Some(Item::Leaf(leaf)) = self.cache.get(name) {
             return Ok(leaf);
@@ -50,7 +50,12 @@ impl Reader<'_> {
         Ok(leaf)
     }
 
-    async fn listed_leaf(&self, section: &Section, directory: &Leaf, at: usize) -> Result<Rc<Leaf>> {
+    pub(super) async fn listed_leaf(
+        &self,
+        section: &Section,
+        directory: &Leaf,
+        at: usize,
+    ) -> Result<Rc<Leaf>> {
         let end = |at: usize| directory.get(at).generation as u32;
         self.leaf(section.blob, at.checked_sub(1).map_or(0, end)..end(at)).await
     }

@@ -1,6 +1,7 @@
 //! Values as people type them. Each parser returns a message that shows the right form.
 
 pub mod drive;
+pub mod keep;
 pub mod pool;
 pub mod rate;
 pub mod secret;

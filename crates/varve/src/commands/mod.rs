@@ -2,6 +2,7 @@
 
 pub mod address;
 pub mod alert;
+pub mod backup;
 pub mod bucket;
 mod dataset;
 pub mod doctor;
@@ -10,13 +11,18 @@ mod export;
 pub mod key;
 mod lio;
 mod manual;
+pub mod mirror;
 pub mod monitor;
 pub mod mount;
 pub mod node;
+pub mod peer;
 pub mod pool;
+pub mod receive;
 pub mod recover;
+pub mod schedule;
 pub mod scrub;
 pub mod secret;
+pub mod send;
 pub mod share;
 pub mod snapshot;
 mod status;
@@ -57,6 +63,12 @@ pub async fn run(command: Command, directory: &Directory, output: Output) -> Res
         Command::Audit(audit) => audit.run(connect.await?, output).await?,
         Command::Snapshot(command) => command.run(connect.await?, output).await?,
         Command::Clone(clone) => clone.run(connect.await?, output).await?,
+        Command::Schedule(command) => command.run(connect.await?, output).await?,
+        Command::Send(send) => send.run(connect.await?, output).await?,
+        Command::Receive(receive) => receive.run(connect.await?, output).await?,
+        Command::Peer(command) => command.run(connect.await?, output).await?,
+        Command::Mirror(command) => command.run(connect.await?, output).await?,
+        Command::Backup(command) => return command.run(directory, output).await,
         Command::Drive(command) => command.run(connect.await?, output).await?,
         Command::Node(command) => command.run_in(directory, output).await?,
         Command::Address(command) => command.run(connect.await?, output).await?,

@@ -3,20 +3,22 @@
 use super::{bucket, share, volume};
 use crate::args::{self, SnapshotName};
 use crate::client::{Client, segment};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::output::{self, Output};
 use varve_admin::wire::{self, Dataset, Snapshot};
-use varve_admin::words::{bytes, count, date};
+use varve_admin::words::{bytes, count, date, list};
 use varve_node::Kind;
 
 #[derive(clap::Subcommand)]
 #[command(after_help = "Examples:\n  varve snapshot create db@monday\n  varve snapshot rollback db@monday")]
 pub enum Command {
-    /// Keep the contents of a volume, a share or a bucket as they are now, read-only
-    #[command(after_help = "Examples:\n  varve snapshot create db@monday")]
+    /// Keep the contents of a volume, a share or a bucket as they are now, read-only; of several, at one instant
+    #[command(
+        after_help = "Examples:\n  varve snapshot create db@monday\n  varve snapshot create db@monday logs@monday"
+    )]
     Create {
-        #[arg(value_name = "DATASET@SNAP", value_parser = args::snapshot_name)]
-        name: SnapshotName,
+        #[arg(value_name = "DATASET@SNAP", required = true, value_parser = args::snapshot_name)]
+        names: Vec<SnapshotName>,
     },
     /// List the snapshots of one dataset, or of all
     #[command(after_help = "Examples:\n  varve snapshot list\n  varve snapshot list db")]
@@ -44,7 +46,20 @@ pub enum Command {
 impl Command {
     pub async fn run(self, mut client: Client, output: Output) -> Result<()> {
         match self {
-            Command::Create { name } => {
+            Command::Create { names } if names.len() > 1 => {
+                if names.iter().any(|name| name.snapshot != names[0].snapshot) {
+                    return Err(Error::usage(
+                        "snapshots that are taken at one instant have one name after the @",
+                    ));
+                }
+                let datasets = names.iter().map(|name| name.dataset.clone()).collect();
+                let made: wire::Snapshots = client
+                    .post("/snapshots", &wire::NewSnapshots { datasets, name: names[0].snapshot.clone() })
+                    .await?;
+                output.show(&made, [format!("Created snapshots {} at one instant, read-only.", list(&names))])
+            }
+            Command::Create { names } => {
+                let name = &names[0];
                 let new = wire::NewName { name: name.snapshot.clone() };
                 let snapshot: Snapshot =
                     client.post(&dataset_route(&name.dataset, "snapshots"), &new).await?;

@@ -1,6 +1,6 @@
 //! `varve status`.
 
-use super::{drive, exit_code, node, pool};
+use super::{drive, exit_code, mirror, node, pool};
 use crate::client::Client;
 use crate::error::Result;
 use crate::output::Output;
@@ -38,7 +38,12 @@ fn describe(status: &Status) -> Vec<String> {
     }
     let nodes = report.quorum.as_ref().map(|quorum| node::table(&report.nodes, Some(quorum)));
     let names = report.nodes.iter().map(|node| (node.id, node.name.clone())).collect();
-    for table in nodes.into_iter().chain([pool::table(&report.pools), drive::table(&report.drives, &names)]) {
+    let mirrors = (!status.mirrors.is_empty()).then(|| mirror::table(&status.mirrors));
+    for table in nodes
+        .into_iter()
+        .chain([pool::table(&report.pools), drive::table(&report.drives, &names)])
+        .chain(mirrors)
+    {
         lines.push(String::new());
         lines.extend(table);
     }

@@ -205,8 +205,13 @@ impl Run<'_> {
         let objects = ObjectGateway { url, region: settings.s3.region.clone() };
         let join_tokens = cluster.map(|_| forming::join_tokens(lock.directory()));
         let (site, mut watching) = (fabric.site.clone(), tokio::task::JoinSet::new());
-        let watch =
-            Watch::start(node.clone(), dir.to_owned(), settings.admin.smartctl.clone(), &mut watching);
+        let watch = Watch::start(
+            node.clone(),
+            dir.to_owned(),
+            endpoints.admin,
+            settings.admin.smartctl.clone(),
+            &mut watching,
+        );
         let config = varve_admin::Config {
             token,
             volume_uris,

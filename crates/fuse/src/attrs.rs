@@ -8,7 +8,7 @@ use crate::nodes::Node;
 use crate::reply::{Answer, BLOCK_BYTES, Errno, Reply};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
-use varve_share::{Attr, Edit, Fault, FileKind, MAX_NAME_BYTES, Outcome, ROOT, XattrMode};
+use varve_share::{Attr, Edit, Fault, FileKind, MAX_NAME_BYTES, Outcome, ROOT, XattrMode, is_users_xattr};
 
 /// What a write, a truncation or a change of owner takes from a mode.
 pub fn privileges(attr: &Attr) -> u32 {
@@ -26,8 +26,7 @@ fn sized(value: &[u8], room_bytes: u32) -> Answer {
 
 /// An access control list would be stored, but not obeyed.
 fn check_namespace(name: &[u8]) -> Answer<()> {
-    let known = [&b"user."[..], b"trusted.", b"security."].iter().any(|start| name.starts_with(start));
-    known.then_some(()).ok_or(Errno(libc::EOPNOTSUPP))
+    is_users_xattr(name).then_some(()).ok_or(Errno(libc::EOPNOTSUPP))
 }
 
 impl Mount {
@@ -127,7 +126,7 @@ impl Mount {
         let mut list = Vec::new();
         if !self.options.caches || self.has_xattrs(node).await? {
             for name in self.files.list_xattrs(&self.caller, node.id).await? {
-                if uid == 0 || !name.starts_with(b"trusted.") {
+                if is_users_xattr(&name) && (uid == 0 || !name.starts_with(b"trusted.")) {
                     list.extend(name.into_iter().chain([0]));
                 }
             }

@@ -6,6 +6,7 @@ mod credentials;
 mod librados;
 mod s3;
 
+pub use credentials::load as load_credentials;
 pub use s3::new_agent;
 
 use std::sync::{Arc, Mutex, MutexGuard};

@@ -19,6 +19,11 @@ pub const SNAPSHOTS: &[u8] = b".snapshot";
 /// Likewise. It names the snapshots by their times, as Windows does: `@GMT-2011.03.04-05.06.07`.
 pub const SNAPSHOT_TIMES: &[u8] = b".snapshot-times";
 
+/// Whether mounts show an extended attribute of this name. The others are Varve's own notes.
+pub fn is_users_xattr(name: &[u8]) -> bool {
+    [&b"user."[..], b"trusted.", b"security."].iter().any(|start| name.starts_with(start))
+}
+
 /// Bits for [`crate::Files::access`].
 pub mod may {
     pub const EXECUTE: u32 = 1;

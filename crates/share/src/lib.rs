@@ -20,7 +20,7 @@ pub use fault::{Fault, Outcome};
 pub use file::{
     Attr, Changed, Created, Data, Edit, Entry, FileId, FileKind, Found, IfExists, Listing, MAX_FILE_BYTES,
     MAX_IO_BYTES, MAX_LINKS, MAX_NAME_BYTES, MAX_TARGET_BYTES, MAX_XATTR_BYTES, New, ROOT, Rename, Renamed,
-    SNAPSHOT_TIMES, SNAPSHOTS, SetTime, ShareId, Space, Time, XattrMode, may,
+    SNAPSHOT_TIMES, SNAPSHOTS, SetTime, ShareId, Space, Time, XattrMode, is_users_xattr, may,
 };
 pub use files::{Files, Route};
 pub use locks::{HolderId, Lock, LockMode, Renewal, Standing};

@@ -19,6 +19,8 @@ const METADATA: &str = "x-amz-meta-";
 /// Kept with an object, besides its type.
 pub const KEPT_HEADERS: [&str; 5] =
     ["cache-control", "content-disposition", "content-encoding", "content-language", "expires"];
+/// Kept likewise: `varve import` notes here which version of another server's object this is a copy of.
+const SOURCE_ETAG: &str = "x-varve-source-etag";
 
 pub fn header_tags(call: &Call) -> Result<Vec<Tag>> {
     call.headers.text("x-amz-tagging").map_or(Ok(Vec::new()), tags::from_header)
@@ -96,7 +98,7 @@ pub fn read_metadata(headers: &HeaderMap, description: &mut Description) -> Resu
                 value = unframed.trim_ascii();
                 (&mut description.headers, name)
             }
-            None if KEPT_HEADERS.contains(&name) => (&mut description.headers, name),
+            None if KEPT_HEADERS.contains(&name) || name == SOURCE_ETAG => (&mut description.headers, name),
             None => continue,
         };
         map.entry(name.into())
@@ -115,7 +117,7 @@ pub fn write_metadata(description: &Description, response: &mut Response) {
         "content-type",
         if content_type.is_empty() { b"binary/octet-stream" } else { &content_type[..] },
     );
-    for name in KEPT_HEADERS {
+    for name in KEPT_HEADERS.into_iter().chain([SOURCE_ETAG]) {
         if let Some(value) = description.headers.get(name) {
             response.set(name, &value[..]);
         }

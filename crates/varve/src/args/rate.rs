@@ -25,7 +25,7 @@ pub fn limit(text: &str) -> Parsed<u64> {
 }
 
 /// `Mbps` and `Mbit/s` are refused, as they count bits.
-fn bandwidth(text: &str) -> Parsed<u64> {
+pub fn bandwidth(text: &str) -> Parsed<u64> {
     let text = text.trim();
     let size = ["/s", "/S", "/sec"].iter().find_map(|suffix| text.strip_suffix(suffix)).unwrap_or(text);
     limit(size).map_err(|_| "write bytes a second, such as 100M or 1GiB/s".to_owned())

@@ -1,8 +1,8 @@
 //! The top of the command line. Each command declares its own arguments in `commands`.
 
 use crate::commands::{
-    address, alert, bucket, doctor, drive, key, monitor, mount, node, pool, recover, scrub, secret, share,
-    snapshot, tenant, token, up, upgrade, usage, volume,
+    address, alert, bucket, doctor, drive, import, key, monitor, mount, node, pool, recover, scrub, secret,
+    share, snapshot, tenant, token, up, upgrade, usage, volume,
 };
 use clap::{Parser, Subcommand};
 use std::path::PathBuf;
@@ -88,6 +88,8 @@ pub enum Command {
     Token(token::Command),
     /// Show who has changed what
     Audit(token::Audit),
+    /// Bring in a directory or a bucket from other storage
+    Import(Box<import::Import>),
     /// Manage snapshots
     #[command(subcommand)]
     Snapshot(snapshot::Command),

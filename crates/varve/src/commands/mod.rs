@@ -7,6 +7,7 @@ mod dataset;
 pub mod doctor;
 pub mod drive;
 mod export;
+pub mod import;
 pub mod key;
 mod lio;
 mod manual;
@@ -68,6 +69,7 @@ pub async fn run(command: Command, directory: &Directory, output: Output) -> Res
         Command::Manual => manual::page()?,
         Command::Alert(command) => return command.run(connect.await?, output).await,
         Command::Doctor(doctor) => return doctor.run(directory, output).await,
+        Command::Import(import) => return import.run(directory, output).await,
         Command::Status => return status::run(connect.await?, output).await,
         Command::Scrub(scrub) => return scrub.run(connect.await?, output).await,
     }

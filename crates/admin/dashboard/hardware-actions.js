@@ -24,6 +24,7 @@ const DRIVE_FIELDS = [
       ["", "As the kernel reports"],
       ["ssd", "SSD"],
       ["hdd", "HDD"],
+      ["protected", "A LUN that its array protects"],
     ],
   },
   {

@@ -19,7 +19,7 @@ function tiles({ raw_used_bytes, raw_total_bytes, nodes, drives, pools }) {
   const working = drives.filter(({ state }) => state === "up" || state === "draining").length;
   const nodesUp = nodes.filter(({ up }) => up).length;
   const [weakest] = pools
-    .filter(({ ceph }) => !ceph)
+    .filter(({ ceph, tiers }) => !ceph && tiers.every((tier) => tier.class !== "protected"))
     .sort(
       (a, b) =>
         a.failures_survived - b.failures_survived ||

@@ -51,9 +51,10 @@ function create() {
         name: "class",
         label: "Drives",
         options: [
-          ["", "All, with flash in front of disks"],
+          ["", "SSDs and HDDs, with flash in front of disks"],
           ["ssd", "Only SSDs"],
           ["hdd", "Only HDDs"],
+          ["protected", "Only protected LUNs"],
         ],
       },
     ],
@@ -98,6 +99,11 @@ function remove({ name }) {
 }
 
 /** @param {Pool} pool */
+function reliesOnArray({ failures_survived, tiers }) {
+  return !failures_survived && tiers.some((tier) => tier.class === "protected");
+}
+
+/** @param {Pool} pool */
 function state(pool) {
   if (pool.offline.length || pool.unreachable_bytes || pool.outside_trouble)
     return badge("critical", "Partly offline");
@@ -105,6 +111,7 @@ function state(pool) {
   if (pool.full) return badge("critical", "Full");
   if (pool.degraded_bytes) return badge("warning", "Degraded");
   if (pool.domains_up < pool.min && !pool.ceph) return badge("critical", "Too few drives");
+  if (reliesOnArray(pool)) return badge("good", "Protected by its array");
   if (!pool.failures_survived && !pool.ceph) return badge("warning", "No redundancy");
   return badge("good", "Protected");
 }
@@ -147,7 +154,9 @@ function poolCard(pool) {
     ),
     facts({
       Protection: protection(pool),
-      Survives: !pool.ceph && count(pool.failures_survived, `${pool.failure_domain} failure`),
+      Survives: reliesOnArray(pool)
+        ? "What its array does, but not the loss of a node or its path"
+        : !pool.ceph && count(pool.failures_survived, `${pool.failure_domain} failure`),
       "Volumes may yet take": bytes(pool.promised_bytes),
       "Short of copies": pool.degraded_bytes > 0 && bytes(pool.degraded_bytes),
       Converting: pool.converting_bytes > 0 && bytes(pool.converting_bytes),

@@ -41,7 +41,7 @@
  *   stored_bytes: number, available_bytes: number, promised_bytes: number, full: boolean,
  *   degraded_bytes: number, unreachable_bytes: number, lost_blocks: number, converting_bytes: number,
  *   offline: string[], cache: {hit_rate: number | null} | null, ceph: {pool: string} | null,
- *   cold: {url: string} | null, outside_trouble: string | null,
+ *   cold: {url: string} | null, outside_trouble: string | null, tiers: {class: string | null}[],
  * }} Pool
  *
  * @typedef {{name: string, size_bytes: number, count: Count, created_unix: number}} SnapshotInfo

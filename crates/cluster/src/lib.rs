@@ -27,6 +27,6 @@ pub use records::{
     ControllerRecord, FORMAT, NameRecord, Record, Records, ScrubRecord, StoreRecord, Versioned, change,
     decode, encode, encode_record,
 };
-pub use release::{MONITORING_FORMAT, NEWEST_FORMAT, ReleaseRecord};
+pub use release::{ARRAYS_FORMAT, MONITORING_FORMAT, NEWEST_FORMAT, ReleaseRecord};
 pub use state::{Change, Entry, Revision, State};
 pub use tenant::{Compression, DEFAULT_TENANT, KeyRecord, Role, TenantRecord, TokenRecord, VaultRecord};

@@ -179,6 +179,8 @@ pub struct DriveRecord {
 pub enum DriveClass {
     Ssd = 0,
     Hdd = 1,
+    /// A LUN of an array that protects it. Only pools of this class use it, and they use no other drive.
+    Protected = 2,
 }
 
 #[derive(
@@ -206,6 +208,7 @@ impl fmt::Display for DriveClass {
         out.pad(match self {
             Self::Ssd => "ssd",
             Self::Hdd => "hdd",
+            Self::Protected => "protected",
         })
     }
 }
@@ -228,6 +231,11 @@ impl DriveRecord {
             FailureDomain::Host => self.host,
             FailureDomain::Rack => self.rack,
         }
+    }
+
+    /// No class stands for all but the protected one: two LUNs may be of one array, and fail together.
+    pub fn is_of(&self, class: Option<DriveClass>) -> bool {
+        class.map_or(self.class() != DriveClass::Protected, |class| self.class() == class)
     }
 
     /// Whether data should be placed on it.

@@ -208,6 +208,11 @@ impl PoolRecord {
     pub fn only_class(&self) -> Option<DriveClass> {
         self.class.map(|_| self.class())
     }
+
+    /// It shares no drive with the pools that are not.
+    pub fn is_on_arrays(&self) -> bool {
+        self.only_class() == Some(DriveClass::Protected)
+    }
 }
 
 #[cfg(test)]

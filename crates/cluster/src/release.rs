@@ -7,6 +7,8 @@ use crate::{Holder, Map, Record};
 
 /// Adds the settings of alerts to the map, and the call by which nodes share what they measure.
 pub const MONITORING_FORMAT: u8 = 2;
+/// Adds the class of protected drives, which an older release would take for flash.
+pub const ARRAYS_FORMAT: u8 = 2;
 pub const NEWEST_FORMAT: u8 = 2;
 
 /// Its name is the node's id. It is true only while `holder` has its lease: the node may since have gone

@@ -19,9 +19,14 @@ fn member(map: &Map, id: DriveId) -> Result<&DriveRecord> {
 
 /// Whether the drives that are not draining could hold all the copies and shards, and a tenth more.
 pub fn has_room(map: &Map, stores: &[Observed]) -> bool {
-    let staying = || map.drives.iter().filter(|drive| !drive.draining);
+    has_room_on(map, stores, false) && has_room_on(map, stores, true)
+}
+
+/// The same for the protected drives, or for the others.
+fn has_room_on(map: &Map, stores: &[Observed], arrays: bool) -> bool {
+    let staying = || map.drives.iter().filter(|drive| !drive.draining && drive.is_of(None) != arrays);
     let mut needed_bytes = 0;
-    for pool in map.pools.iter().filter(|pool| pool.ceph.is_none()) {
+    for pool in map.pools.iter().filter(|pool| pool.ceph.is_none() && pool.is_on_arrays() == arrays) {
         let own =
             stores.iter().filter(|store| store.pool.0 == pool.id).filter_map(|store| store.health.as_ref());
         let cold_bytes = |health: &varve_store::Health| {
@@ -86,7 +91,9 @@ impl Control {
         if inventory.map.node(self.this()).is_none_or(|node| node.draining) {
             fail!(Conflict, "this node is leaving the cluster; cancel its drain first");
         }
-        replacing.map(|old| member(&inventory.map, old)).transpose()?;
+        if let Some(old) = replacing {
+            crate::arrays::check_successor(member(&inventory.map, old)?, &spec)?;
+        }
         let here = inventory
             .drives
             .iter()
@@ -122,7 +129,12 @@ impl Control {
                 self.check_size(&spec, opened.as_ref())?;
                 let size_bytes = opened.as_ref().map(|opened| opened.disk.size_bytes()).or(spec.size_bytes);
                 // A file that is yet to be made most likely has the class of the others.
-                let usual = self.map().drives_of(self.this()).last().map(DriveRecord::class);
+                let usual = self
+                    .map()
+                    .drives_of(self.this())
+                    .filter(|drive| drive.is_of(None))
+                    .last()
+                    .map(DriveRecord::class);
                 let class =
                     spec.class.or(opened.as_ref().map(|opened| opened.class)).or(usual).unwrap_or_default();
                 self.check_newcomer(size_bytes.unwrap_or(DEFAULT_DRIVE_BYTES), class, replacing).await?;
@@ -156,6 +168,13 @@ impl Control {
             for pool in &map.pools {
                 let (level, name, protection) = (pool.failure_domain(), &pool.name, pool.protection());
                 let (left, width) = (crate::pools::domains(map, pool, level, |_| true), protection.width);
+                if left == 0 && pool.is_on_arrays() {
+                    fail!(
+                        Conflict,
+                        "the pool {name} would have no protected drive left; move its volumes, shares and buckets \
+                         to another pool, and delete it"
+                    );
+                }
                 if left < width {
                     let pieces = protection.piece_noun();
                     fail!(

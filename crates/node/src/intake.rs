@@ -72,6 +72,7 @@ impl Control {
     /// Fails if going on could do harm: the disk is newer than this node knows.
     pub async fn identify(&self, spec: &DriveSpec) -> Result<Found> {
         let (map, path) = (self.map(), spec.path.display());
+        crate::arrays::check_format(&map, spec)?;
         let (opened, contents, drive) = match read_disk(&*self.platform, spec).await {
             Ok(read) => read,
             Err(error) if error.kind == ErrorKind::NotFound => return Ok(Found::Free(None)),
@@ -89,7 +90,10 @@ impl Control {
                 }
                 match drive {
                     _ if map.drive(label.id()).is_none_or(|member| member.serial != label.serial) => None,
-                    Ok(drive) => return Ok(Found::Member(drive)),
+                    Ok(drive) => {
+                        crate::arrays::check_member(&map, label.id(), spec)?;
+                        return Ok(Found::Member(drive));
+                    }
                     Err(cause) if cause.kind() == std::io::ErrorKind::InvalidData => {
                         Some(format!("is {}, but {cause}", label.id()))
                     }

@@ -5,6 +5,7 @@
 
 mod addresses;
 mod api;
+mod arrays;
 mod assign;
 mod audit;
 mod buckets;

@@ -74,7 +74,8 @@ impl Control {
 
     /// If the dataset is alone in its store, the store takes the new terms, and its upkeep then brings
     /// each segment into line. Otherwise the dataset is copied to another store, as it is when only its
-    /// old pool knows where some of its data lies.
+    /// old pool knows where some of its data lies. It is also copied to and from protected drives, or a single
+    /// copy on an ordinary drive could meanwhile pass for enough.
     pub async fn move_to_pool(
         &self,
         client: &Client,
@@ -95,6 +96,7 @@ impl Control {
                 (inventory.tiers(old, info.flash).capacity, inventory.tiers(pool, flash).capacity);
             let names = self.records().list::<NameRecord>().await?;
             let is_copied = names.iter().any(|other| other.record.store == store.0 && other.name != dataset)
+                || old.is_on_arrays() != pool.is_on_arrays()
                 || (old.id != pool.id && (old.ceph.is_some() || old.cold.is_some() || pool.ceph.is_some()));
             let freed_bytes = match is_copied || from.class != to.class {
                 true => 0,

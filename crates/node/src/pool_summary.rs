@@ -91,13 +91,14 @@ impl Summary<'_> {
                 (log.stored_bytes * u64::from(other.copies))
                     .saturating_sub(protection.raw_bytes(log.stored_bytes))
             };
-            (other.ceph == pool.ceph).then(|| protection.raw_bytes(health.dead_bytes) + surplus_bytes)
+            (other.ceph == pool.ceph && other.is_on_arrays() == pool.is_on_arrays())
+                .then(|| protection.raw_bytes(health.dead_bytes) + surplus_bytes)
         };
         pool.protection().data_bytes(self.stores.iter().filter_map(raw_bytes).sum())
     }
 
     fn flash_written_bytes(&self, pool: &PoolRecord) -> u64 {
-        let may_use = pool.ceph.is_none() && pool.only_class() != Some(DriveClass::Hdd);
+        let may_use = pool.ceph.is_none() && pool.only_class().is_none_or(|class| class == DriveClass::Ssd);
         let is_flash = |id: &DriveId| {
             self.inventory.map.drive(*id).is_some_and(|drive| drive.class() == DriveClass::Ssd)
         };
@@ -150,12 +151,9 @@ impl Summary<'_> {
             inventory.map.drives.iter().filter(|drive| rule.admits(drive) && inventory.is_up(drive));
         TierReport {
             class: rule.class.or_else(|| {
-                inventory
-                    .map
-                    .drives
-                    .first()
-                    .map(|first| first.class())
-                    .filter(|class| inventory.map.drives.iter().all(|drive| drive.class() == *class))
+                let mut classes =
+                    inventory.map.drives.iter().filter(|drive| rule.admits(drive)).map(|drive| drive.class());
+                classes.next().filter(|first| classes.all(|class| class == *first))
             }),
             protect: rule.protection.to_string(),
             width: rule.protection.width,

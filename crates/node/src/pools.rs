@@ -19,7 +19,7 @@ const USUAL_COLD_SECONDS: u64 = 30 * 86_400;
 #[derive(Clone, Debug, Default)]
 pub struct PoolSpec {
     pub name: String,
-    /// By default the pool uses drives of both classes.
+    /// By default the pool uses flash and disks, and no protected drive.
     pub class: Option<DriveClass>,
     pub ceph: Option<CephRecord>,
     /// A pool on drives needs a protection, and one on Ceph takes none of this.
@@ -79,9 +79,7 @@ pub fn domains(
     level: FailureDomain,
     counts: impl Fn(&DriveRecord) -> bool,
 ) -> u32 {
-    map.domains(level, |drive| {
-        !drive.draining && pool.only_class().is_none_or(|class| drive.class() == class) && counts(drive)
-    })
+    map.domains(level, |drive| !drive.draining && drive.is_of(pool.only_class()) && counts(drive))
 }
 
 fn apply(map: &mut Map, at: usize, change: &PoolChange) -> Result<()> {
@@ -136,7 +134,7 @@ fn apply(map: &mut Map, at: usize, change: &PoolChange) -> Result<()> {
 /// drive away, and never because a drive has failed. Pools that spread take the host as their
 /// failure domain as working hosts arrive.
 pub fn fit_automatic(map: &mut Map, is_up: impl Fn(&DriveRecord) -> bool) {
-    let hosts = map.domains(FailureDomain::Host, |drive| !drive.draining);
+    let hosts = map.domains(FailureDomain::Host, |drive| !drive.draining && drive.is_of(None));
     for at in 0..map.pools.len() {
         let hosts_up = domains(map, &map.pools[at], FailureDomain::Host, &is_up);
         let pool = &mut map.pools[at];
@@ -147,12 +145,9 @@ pub fn fit_automatic(map: &mut Map, is_up: impl Fn(&DriveRecord) -> bool) {
         }
         let (pool, level) = (&map.pools[at], map.pools[at].failure_domain());
         if pool.automatic {
-            let working = map.domains(level, |drive| !drive.draining && is_up(drive));
-            let copies = pool
-                .copies
-                .max(working)
-                .min(map.domains(level, |drive| !drive.draining))
-                .clamp(1, AUTOMATIC_COPIES);
+            let working = domains(map, pool, level, &is_up);
+            let copies =
+                pool.copies.max(working).min(domains(map, pool, level, |_| true)).clamp(1, AUTOMATIC_COPIES);
             (map.pools[at].copies, map.pools[at].min) = (copies, usual_min(copies));
         }
     }

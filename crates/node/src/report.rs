@@ -187,6 +187,13 @@ pub struct PoolReport {
     pub stranded_bytes: u64,
 }
 
+impl PoolReport {
+    /// It lies on protected drives, whose own redundancy `failures_survived` does not count.
+    pub fn is_on_arrays(&self) -> bool {
+        self.tiers.iter().any(|tier| tier.class == Some(DriveClass::Protected))
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct TierReport {
     /// `log`, `capacity` or `cold`.

@@ -77,6 +77,11 @@ pub async fn take_drives(control: &Control, mut specs: Vec<DriveSpec>, progress:
         let expected = absent.contains(&spec.path);
         match found {
             Found::Member(drive) => members.push((control.readmit(&spec, drive)?, spec)),
+            Found::Free(Some(_)) if at >= given && crate::arrays::was_at(&map, &spec.path) => stray(
+                spec.path,
+                "it is blank, and only you can say whether it is protected like the drive that was there"
+                    .to_owned(),
+            ),
             Found::Free(opened) if at < given || (expected && opened.is_some()) => {
                 match control.check_size(&spec, opened.as_ref()) {
                     Ok(()) => fresh.push((spec, opened, expected)),

@@ -279,6 +279,7 @@ impl Control {
         if is_new && map.drives_of(self.this()).next().is_none() && given.is_empty() {
             given.push(DriveSpec { path: fallback.to_owned(), ..DriveSpec::default() });
         }
+        crate::arrays::check_founding(&map, &given)?;
         // A rehearsal, so that a node that is refused has touched no drive.
         let known = map.clone();
         self.describe(&mut map)?;

@@ -49,7 +49,7 @@ impl Straws {
 
     /// For segments that take `width` drives, all of `class` if one is given.
     pub fn among(map: &Map, pool: u32, level: FailureDomain, width: u32, class: Option<DriveClass>) -> Self {
-        let takes_part = |drive: &DriveRecord| class.is_none_or(|class| drive.class() == class);
+        let takes_part = |drive: &DriveRecord| drive.is_of(class);
         let mut by_domain = BTreeMap::new();
         for drive in map.drives.iter().filter(|drive| drive.wanted() && takes_part(drive)) {
             *by_domain.entry(drive.domain(level)).or_insert(0.0) += drive.size_bytes.max(1) as f64;

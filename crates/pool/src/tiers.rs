@@ -29,7 +29,7 @@ pub struct Rule {
 
 impl Rule {
     pub fn admits(&self, drive: &DriveRecord) -> bool {
-        self.class.is_none_or(|class| drive.class() == class)
+        drive.is_of(self.class)
     }
 }
 
@@ -51,7 +51,8 @@ impl Tiers {
         let disks = map.domains(level, |drive| drive.class() == DriveClass::Hdd && !drive.draining);
         let flashes = map.domains(level, |drive| drive.class() == DriveClass::Ssd && drive.wanted());
         let class = pool.only_class().or((disks >= protection.width).then_some(DriveClass::Hdd));
-        let may_use_flash = flash != Flash::Never && pool.only_class() != Some(DriveClass::Hdd);
+        let may_use_flash =
+            flash != Flash::Never && pool.only_class().is_none_or(|class| class == DriveClass::Ssd);
         let hybrid = may_use_flash && class == Some(DriveClass::Hdd) && flashes >= pool.copies;
 
         let min = pool.min + protection.data_shards - 1;

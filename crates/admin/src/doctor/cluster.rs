@@ -8,7 +8,7 @@ use crate::words::{bytes, list};
 use futures_util::{StreamExt, stream};
 use std::collections::BTreeMap;
 use std::time::SystemTime;
-use varve_node::{FailureDomain, Node, NodeId, NodeReport, PoolReport, Report};
+use varve_node::{DriveClass, FailureDomain, Node, NodeId, NodeReport, PoolReport, Report};
 
 const MOST_SKEW_SECONDS: f64 = 1.0;
 const NODES_AT_ONCE: usize = 64;
@@ -69,7 +69,11 @@ fn balance(pool: &PoolReport, report: &Report) -> Option<Finding> {
         pool.tiers.iter().find(|tier| tier.tier == "capacity").filter(|_| pool.ceph.is_none())?,
         BTreeMap::new(),
     );
-    for drive in report.drives.iter().filter(|drive| tier.class.is_none_or(|class| class == drive.class)) {
+    for drive in report
+        .drives
+        .iter()
+        .filter(|drive| tier.class.map_or(drive.class != DriveClass::Protected, |class| class == drive.class))
+    {
         let node = report.nodes.iter().find(|node| node.id == drive.node)?;
         let domain = match pool.failure_domain {
             FailureDomain::Drive => format!("drive {}", drive.id),

@@ -5,7 +5,7 @@
 
 use crate::words::{bytes, count};
 use serde::{Deserialize, Serialize};
-use varve_node::{DriveReport, DriveState, FailureDomain, PoolReport, Report};
+use varve_node::{DriveClass, DriveReport, DriveState, FailureDomain, PoolReport, Report};
 
 mod addresses;
 mod cluster;
@@ -100,6 +100,10 @@ pub fn protection(pool: &PoolReport) -> String {
         None => count(pool.copies, "copy"),
     };
     match pool.failures_survived {
+        0 if pool.is_on_arrays() => format!(
+            "keeps {copies} on protected drives and survives what their array does, but is offline without a \
+             drive's node or its path to the array"
+        ),
         0 => format!("keeps {copies} and survives no {} failure", pool.failure_domain),
         failures => {
             format!(
@@ -178,9 +182,18 @@ impl Findings<'_> {
             DriveState::Up => return,
         };
         let cause = drive.trouble.as_ref().map(|trouble| format!(": {trouble}")).unwrap_or_default();
+        let remedy = match drive.class {
+            DriveClass::Protected => format!(
+                "Mend the array and the path to it, and run `varve drive add PATH`{there}; any node can take it so."
+            ),
+            _ => remedy,
+        };
         let (data, last_step) = match (drive.held_bytes, drive.given_up) {
             (0, _) => {
                 ("No data depends on it.".to_owned(), format!(" `varve drive remove {id}` forgets it."))
+            }
+            (held, _) if drive.class == DriveClass::Protected => {
+                (format!("It may have the only copy of {}.", bytes(held)), String::new())
             }
             (held, true) => (format!("{} that it held is still to be rebuilt.", bytes(held)), String::new()),
             (held, false) => (
@@ -259,6 +272,9 @@ impl Findings<'_> {
             _ if self.has_node_down() => {
                 "Start the nodes that are down, or join new ones; `varve node token` says how."
             }
+            _ if pool.is_on_arrays() => {
+                "Mend the path to the array, or add a LUN with `varve drive add PATH,protected`."
+            }
             FailureDomain::Drive => {
                 "Bring back a drive that is down, or add a new one, with `varve drive add PATH`."
             }
@@ -281,7 +297,7 @@ impl Findings<'_> {
         } else if pool.domains_up < pool.copies {
             let message = format!("Pool {name} should keep {} copies but has only {working}.", pool.copies);
             self.add(Severity::Warning, "pool_short_of_drives", message, more_drives);
-        } else if pool.copies == 1 {
+        } else if pool.copies == 1 && !pool.is_on_arrays() {
             let message = format!("Pool {name} keeps one copy, so a failed drive loses data.");
             let advice =
                 "For data that matters, use two or more drives and a pool with `--protect copies:2`.";

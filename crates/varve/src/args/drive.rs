@@ -1,9 +1,9 @@
-//! `PATH[,size=4G][,class=ssd|hdd][,wipe][,sparse]`.
+//! `PATH[,size=4G][,class=ssd|hdd][,protected][,wipe][,sparse]`.
 
 use super::{Parsed, path, size};
 use varve_node::{DriveClass, DriveSpec};
 
-pub const SYNTAX: &str = "PATH[,size=4G][,class=ssd|hdd][,wipe][,sparse]";
+pub const SYNTAX: &str = "PATH[,size=4G][,class=ssd|hdd][,protected][,wipe][,sparse]";
 
 /// A comma in the path is written twice, as for QEMU. Anything else after a comma must be a known
 /// option: a misspelt one would otherwise name a new file, and create it.
@@ -17,10 +17,14 @@ pub fn parse(text: &str) -> Parsed<DriveSpec> {
     for option in options.into_iter().flat_map(|options| options.split(',')) {
         let lower = option.trim().to_ascii_lowercase();
         let (key, value) = lower.split_once('=').map_or((&*lower, None), |(k, v)| (k.trim(), Some(v.trim())));
+        let was_protected = spec.class == Some(DriveClass::Protected);
         let repeated = match (key, value) {
             ("size", Some(value)) => spec.size_bytes.replace(size::parse(value)?).is_some(),
             ("class", Some("ssd")) => spec.class.replace(DriveClass::Ssd).is_some(),
             ("class", Some("hdd")) => spec.class.replace(DriveClass::Hdd).is_some(),
+            ("protected", None) | ("class", Some("protected")) => {
+                spec.class.replace(DriveClass::Protected).is_some()
+            }
             ("wipe", None) => std::mem::replace(&mut spec.wipe, true),
             ("sparse", None) => std::mem::replace(&mut spec.sparse, true),
             _ => {
@@ -29,6 +33,9 @@ pub fn parse(text: &str) -> Parsed<DriveSpec> {
                 ));
             }
         };
+        if repeated && (lower.contains("protected") || (was_protected && key == "class")) {
+            return Err("`protected` is a class of its own, and a drive has only one".to_owned());
+        }
         if repeated {
             return Err(format!("`{key}` is given twice"));
         }

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use varve_admin::wire;
 use varve_admin::words::bytes;
-use varve_node::{DriveReport, DriveSpec, DriveState, Report};
+use varve_node::{DriveClass, DriveReport, DriveSpec, DriveState, Report};
 
 #[derive(clap::Subcommand)]
 #[command(after_help = "Examples:\n  varve drive list\n  varve drive replace 2 /dev/nvme4n1 --wait")]
@@ -22,9 +22,11 @@ pub enum Command {
 Examples:
   varve drive add /dev/nvme4n1
   varve drive add /dev/sdc,class=hdd,wipe
+  varve drive add /dev/mapper/lun7,protected
   varve drive add /srv/d4.img,size=100G")]
     Add {
-        /// A file that does not exist is created; `wipe` takes a drive that holds something else
+        /// A file that does not exist is created; `wipe` takes a drive that holds something else;
+        /// `protected` is for an array's LUN, which only pools of that class use
         #[arg(value_name = SYNTAX, value_parser = args::drive::parse)]
         drive: DriveSpec,
     },
@@ -72,7 +74,9 @@ impl Command {
             Command::List => output.show(&list, table(&list.drives, &list.node_names)),
             Command::Add { drive } => {
                 let drive = take_in(&mut client, "/drives", drive).await?;
-                output.show(&drive, [added(&drive)])
+                let advice = "Only pools of its class use it: varve pool create NAME --protect copies:1 --class protected";
+                let advice = (drive.class == DriveClass::Protected).then(|| advice.to_owned());
+                output.show(&drive, [added(&drive)].into_iter().chain(advice))
             }
             Command::Drain { drive, cancel: true, .. } => {
                 let id = find(&list, &drive)?.id;

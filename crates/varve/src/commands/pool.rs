@@ -20,6 +20,7 @@ Examples:
   varve pool create strict --protect copies:3 --min 3
   varve pool create wide --protect ec:8+3 --failure-domain rack
   varve pool create archive --protect ec:4+2 --cold https://s3.example.com/bucket --cold-after 90d
+  varve pool create old --protect copies:1 --class protected
   varve pool create onceph --ceph /etc/ceph/ceph.conf --ceph-pool varve")]
     #[command(group = clap::ArgGroup::new("home").required(true).args(["protect", "ceph"]))]
     Create {
@@ -27,8 +28,8 @@ Examples:
         name: String,
         #[command(flatten)]
         terms: Terms,
-        /// Use only drives of this class [default: both, with the flash in front of the disks]
-        #[arg(long, value_name = "ssd|hdd", value_parser = choice::<DriveClass>("ssd or hdd"))]
+        /// Use only drives of this class [default: ssd and hdd, with the flash in front of the disks]
+        #[arg(long, value_name = "ssd|hdd|protected", value_parser = choice::<DriveClass>("ssd, hdd or protected"))]
         class: Option<DriveClass>,
         #[command(flatten)]
         ceph: OnCeph,
@@ -118,6 +119,7 @@ pub fn table(pools: &[PoolReport]) -> Vec<String> {
             pool.protect.clone(),
             match pool.ceph {
                 Some(_) => "as Ceph does".to_owned(),
+                None if pool.is_on_arrays() && pool.failures_survived == 0 => "as its array does".to_owned(),
                 None => count(pool.failures_survived, format!("{} failure", pool.failure_domain)),
             },
             bytes(pool.stored_bytes),

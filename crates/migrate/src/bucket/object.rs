@@ -2,7 +2,7 @@
 
 use super::server::{Answer, Answered, Ask, Refusal, Server};
 use super::sign::Headers;
-use super::xml::field;
+use super::xml::{Element, field};
 use crate::pass::Pass;
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -81,15 +81,19 @@ impl Server {
 
     /// An object's, or the bucket's.
     pub(super) fn tags(&self, key: Option<&str>) -> Answered<Tags> {
-        let document = match self.document(&Ask::new("GET", key, &[("tagging", "")]), "Tagging") {
+        let body = match self.ask(&Ask::new("GET", key, &[("tagging", "")])) {
             // The server knows no tags, or there are none.
             Err(refusal)
                 if matches!(refusal.status, 405 | 501) || refusal.code.starts_with("NoSuchTagSet") =>
             {
-                return Ok(Tags::new());
+                Vec::new()
             }
-            document => document?,
+            answer => answer?.body,
         };
+        // Ceph sends no document for an object without tags.
+        let document =
+            if body.is_empty() { Some(Element::default()) } else { Element::parse(&body, "Tagging") };
+        let document = document.ok_or_else(|| self.senseless("is no list of tags"))?;
         let tags = document.all("TagSet").flat_map(|set| set.all("Tag"));
         let tags = tags
             .map(|tag| Some((tag.get("Key")?.to_owned(), tag.get("Value").unwrap_or_default().to_owned())));

@@ -219,7 +219,8 @@ def test_mounts_and_joins_within_the_tree(site, tmp_path):
         site.run()
         with Mount(node, site.name, site.source / "own"):
             assert troubles(site.run(status=1)) == {"own": "failed"}
-    assert troubles(site.run(status=1)) == {"inner": "failed"}
+    report = site.run(status=1)
+    assert (troubles(report), report["removed"]) == ({"inner": "failed"}, 0)
     node.run("share", "join", inner, f"{site.name}:/joined")
     assert troubles(site.run("--overwrite", status=1)) == {"joined": "failed"}
     with site.mounted() as copy:

@@ -161,15 +161,15 @@ impl Run {
                 (self.files.create(&self.caller, parent.copy, name, new).await?.file, BTreeMap::new())
             }
         };
-        self.mind_mount(&attr, is_mount, listed.names.is_empty() && !copies.is_empty()).await?;
+        self.mind_mount(&attr, is_mount, !copies.is_empty()).await?;
         Ok(self.open(Some(parent.clone()), name.to_vec(), listed, (attr.id, before), copies))
     }
 
     /// A file system that is not mounted must not pass for one that was emptied.
-    async fn mind_mount(&self, copy: &Attr, is_mount: bool, is_emptied: bool) -> Step<()> {
+    async fn mind_mount(&self, copy: &Attr, is_mount: bool, has_entries: bool) -> Step<()> {
         let was_mount = copy.has_xattrs
             && self.files.list_xattrs(&self.caller, copy.id).await?.iter().any(|name| name == MOUNT_MARK);
-        if was_mount && !is_mount && is_emptied && !self.pass.terms.overwrite {
+        if was_mount && !is_mount && has_entries && !self.pass.terms.overwrite {
             return Err(Setback::failed(
                 "a file system is no longer mounted there, so its copy is kept; mount it, or add --overwrite",
             ));

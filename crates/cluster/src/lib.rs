@@ -28,7 +28,7 @@ pub use records::{
     ControllerRecord, FORMAT, NameRecord, Record, Records, ScrubRecord, StoreRecord, Versioned, change,
     decode, encode, encode_record,
 };
-pub use release::{COPIES_FORMAT, MONITORING_FORMAT, NEWEST_FORMAT, ReleaseRecord};
+pub use release::{ARRAYS_FORMAT, COPIES_FORMAT, MONITORING_FORMAT, NEWEST_FORMAT, ReleaseRecord};
 pub use schedule::{Retention, ScheduleRecord, period};
 pub use state::{Change, Entry, Revision, State};
 pub use tenant::{Compression, DEFAULT_TENANT, KeyRecord, Role, TenantRecord, TokenRecord, VaultRecord};

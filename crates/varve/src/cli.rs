@@ -1,8 +1,7 @@
 //! The top of the command line. Each command declares its own arguments in `commands`.
 
 use crate::commands::{
-    address, alert, backup, bucket, doctor, drive, key, mirror, monitor, mount, node, peer, pool, receive,
-    recover, schedule, scrub, secret, send, share, snapshot, tenant, token, up, upgrade, usage, volume,
+    address, alert, backup, bucket, doctor, drive, import, key, mirror, monitor, mount, node, peer, pool, receive, recover, schedule, scrub, secret, send, share, snapshot, tenant, token, up, upgrade, usage, volume,
 };
 use clap::{Parser, Subcommand};
 use std::path::PathBuf;
@@ -88,6 +87,8 @@ pub enum Command {
     Token(token::Command),
     /// Show who has changed what
     Audit(token::Audit),
+    /// Bring in a directory or a bucket from other storage
+    Import(Box<import::Import>),
     /// Manage snapshots
     #[command(subcommand)]
     Snapshot(snapshot::Command),

@@ -9,6 +9,7 @@ mod bulk;
 mod cores;
 mod names;
 mod pace;
+pub mod reuse;
 mod route;
 pub mod traffic;
 

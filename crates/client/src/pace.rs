@@ -3,6 +3,7 @@
 //! A node's cores share each [`Meter`]. The node reads them, and sets this node's part of each limit.
 //! Waiting here holds nothing at a store's owner, so it delays no other tenant.
 
+use crate::reuse::{Probe, Sampler};
 use crate::traffic::{Access, Traffic, Traffics};
 use serde::{Deserialize, Serialize};
 use std::cell::{Cell, RefCell};
@@ -183,6 +184,7 @@ pub struct Meters {
     /// There are several tenants, so requests are timed.
     pub is_shared: AtomicBool,
     pub traffics: Traffics,
+    pub sampler: Arc<Sampler>,
 }
 
 impl Meters {
@@ -213,6 +215,7 @@ pub struct Pacer {
     pub tenant: Arc<Meter>,
     pub dataset: Arc<Meter>,
     pub traffic: Arc<Traffic>,
+    pub probe: Probe,
     /// The dataset's allow-list. Whoever keeps that and its rate up to date clears `was_used`.
     pub allow: RefCell<Vec<String>>,
     pub was_used: Cell<bool>,
@@ -239,7 +242,7 @@ impl Drop for Turn<'_> {
 
 impl Pacer {
     pub fn new(meters: &Arc<Meters>, tenant: &str, dataset: u64) -> Self {
-        let traffic = meters.traffics.of(dataset);
+        let (traffic, probe) = (meters.traffics.of(dataset), Probe::new(meters.sampler.clone(), dataset));
         let (tenant, dataset) =
             (meters.get(MeterId::Tenant(tenant.to_owned())), meters.get(MeterId::Dataset(dataset)));
         Self {
@@ -247,6 +250,7 @@ impl Pacer {
             tenant,
             dataset,
             traffic,
+            probe,
             allow: RefCell::default(),
             was_used: Cell::new(false),
         }

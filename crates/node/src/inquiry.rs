@@ -7,6 +7,7 @@ use crate::calls::Inquire;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
+use varve_client::reuse::Sampler;
 use varve_client::traffic::Counts;
 use varve_cluster::{MONITORING_FORMAT, Map, NodeId};
 use varve_io::{Result, fail};
@@ -20,6 +21,20 @@ impl Node {
     /// By the datasets' identities, since the last call.
     pub fn drain_traffic(&self) -> BTreeMap<u64, Counts> {
         self.control.cores.meters().traffics.drain()
+    }
+
+    /// Of the reads that clients make through this node.
+    pub fn sampler(&self) -> &Sampler {
+        &self.control.cores.meters().sampler
+    }
+
+    /// For what would mislead without the other nodes' answers. `refusal` begins the error.
+    pub fn check_can_inquire(&self, refusal: &str) -> Result<()> {
+        let map = self.map();
+        if map.nodes.len() > 1 && map.format() < MONITORING_FORMAT {
+            fail!(Conflict, "{refusal} until the upgrade is finished; see `varve upgrade status`");
+        }
+        Ok(())
     }
 
     pub fn answer_inquiries(&self, informant: Informant) {

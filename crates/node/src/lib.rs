@@ -76,7 +76,7 @@ pub use tenant_settings::TenantChange;
 pub use tenants::TenantInfo;
 pub use tokens::TokenInfo;
 pub use upgrade::{NodeRelease, Upgrade};
-pub use varve_client::{Cores, traffic};
+pub use varve_client::{Cores, reuse, traffic};
 pub use varve_cluster::{
     CephRecord, ColdRecord, Compression, DEFAULT_TENANT, DriveClass, FailureDomain, Flash, NodeId,
     Protection, Rate, Role,

@@ -222,7 +222,9 @@ impl Bucket {
         let reader = self.stamp();
         let content::Got { object, parts, data } =
             self.ask(content::Get { name: name.to_owned(), version, reader }).await?;
-        self.pacer().charge(Access::Read, if data.is_some() { object.size_bytes } else { 0 });
+        let read_bytes = if data.is_some() { object.size_bytes } else { 0 };
+        self.pacer().charge(Access::Read, read_bytes);
+        self.pacer().probe.read(object.blob, 0, read_bytes);
         let pin = || {
             Source::Pinned(Rc::new(Pin {
                 bucket: self.clone(),

@@ -92,6 +92,7 @@ impl Reader {
 async fn fetch(pin: Rc<Pin>, range: Range<u64>, room: Room) -> Outcome<(Payload, Room)> {
     let (offset, length) = (range.start, range.end - range.start);
     pin.bucket.pacer().charge(Access::Read, length);
+    pin.bucket.pacer().probe.read(pin.reading.blob, offset, length);
     let _turn = pin.bucket.pacer().turn(length).await;
     let read = |session, may_locate| Read {
         session,

@@ -280,6 +280,7 @@ impl Shares {
     async fn send_part(&self, sending: &Sending, offset: u64, data: Bytes) -> Outcome<Changed> {
         let send = async |link: &Link| {
             let _turn = link.admit(sending.request.caller.via, Access::Write, data.len() as u64).await;
+            link.attachment.pacer().probe.write(sending.request.file.inode, offset, data.len() as u64);
             let write = |session, skip: u64, content| Write {
                 session,
                 request: sending.next(link),
@@ -319,6 +320,7 @@ impl Shares {
                 };
                 if let Some(blocks) = blocks {
                     link.attachment.pacer().charge(Access::Read, length);
+                    link.attachment.pacer().probe.read(request.file.inode, offset, length);
                     return Ok(Ok(Data { file, bytes: trim_to(blocks, offset, length) }));
                 }
                 may_locate = false;

@@ -78,6 +78,7 @@ impl Volume {
             return Ok(Payload::new());
         }
         let _turn = self.admit(Access::Read, length).await;
+        self.attachment.pacer().probe.read(0, offset, length);
         let read = |session, may_locate| Read { session, blocks: touched(offset, length), may_locate };
         Ok(trim_to(self.attachment.read(read).await?, offset, length))
     }
@@ -86,6 +87,7 @@ impl Volume {
         self.check_writable()?;
         self.check(offset, data.len() as u64, MAX_TRANSFER_BYTES)?;
         let _turn = self.admit(Access::Write, data.len() as u64).await;
+        self.attachment.pacer().probe.write(0, offset, data.len() as u64);
         let write =
             |session, id, skip, data: Bytes| Write { session, id, offset: offset + skip, data: data.into() };
         if (offset as usize | data.len()).is_multiple_of(BLOCK_BYTES)

@@ -70,6 +70,10 @@ pub async fn forecasts(State(api): Shared) -> Json<wire::Forecasts> {
     Json(wire::Forecasts { forecasts: api.watch.forecasts() })
 }
 
+pub async fn working_set(State(api): Shared) -> Answer<wire::WorkingSet> {
+    Ok(Json(crate::watch::working_set(&api.node).await?))
+}
+
 pub async fn doctor(State(api): Shared) -> Json<wire::Findings> {
     Json(wire::Findings { findings: crate::doctor::examine(&api.node, api.watch.problems_ahead()).await })
 }

@@ -11,6 +11,7 @@ mod load;
 mod smart;
 mod store;
 pub(crate) mod webhooks;
+mod working_set;
 
 use crate::health::{self, Problem};
 use crate::wire;
@@ -27,10 +28,12 @@ use varve_node::{Node, NodeId};
 
 pub(crate) use load::{Reading, WHOLE_NODE, cpu_time, rates};
 pub(crate) use smart::Smart;
+pub(crate) use working_set::working_set;
 
 const TICK: Duration = Duration::from_secs(2);
 /// A report costs every node some work, so it is made only every so many ticks.
 const TICKS_PER_REPORT: u64 = 5;
+const TICKS_PER_DAY: u64 = 86_400 / TICK.as_secs();
 const NODES_AT_ONCE: usize = 64;
 
 /// As of the last report.
@@ -116,6 +119,7 @@ impl Watch {
             "summary" if self.node.roster().controls => serde_json::to_string(&self.state().summary),
             "clock" => serde_json::to_string(&SystemTime::now()),
             "host" => serde_json::to_string(&crate::doctor::examine_node(&self.node)),
+            working_set::TOPIC => serde_json::to_string(&self.node.sampler().reuse()),
             _ => return None,
         };
         answer.ok()
@@ -157,6 +161,9 @@ impl Watch {
         ticks.tick().await;
         for number in 0.. {
             ticks.tick().await;
+            if number % TICKS_PER_DAY == TICKS_PER_DAY - 1 {
+                self.node.sampler().age();
+            }
             let own = meter.read(&self.node, &mut self.state().totals);
             self.state().own = own;
             let fetched = self.fetch(&mut source).await;

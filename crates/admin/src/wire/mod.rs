@@ -7,11 +7,13 @@ mod san;
 mod shares;
 mod tenants;
 mod watch;
+mod working_set;
 
 pub use san::*;
 pub use shares::*;
 pub use tenants::*;
 pub use watch::*;
+pub use working_set::*;
 
 use crate::health::Health;
 use serde::{Deserialize, Serialize};

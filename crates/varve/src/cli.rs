@@ -2,7 +2,7 @@
 
 use crate::commands::{
     address, alert, bucket, doctor, drive, key, monitor, mount, node, pool, recover, scrub, secret, share,
-    snapshot, tenant, token, up, upgrade, usage, volume,
+    size, snapshot, tenant, token, up, upgrade, usage, volume,
 };
 use clap::{Parser, Subcommand};
 use std::path::PathBuf;
@@ -53,6 +53,8 @@ pub enum Command {
     /// Say when pools fill, load reaches its limit, and SSDs wear out
     #[command(after_help = "Examples:\n  varve forecast")]
     Forecast,
+    /// Work out the hardware that some workloads need, or what more flash would gain
+    Size(size::Size),
     /// Manage webhooks, and what happens to a failing drive
     #[command(subcommand)]
     Alert(alert::Command),

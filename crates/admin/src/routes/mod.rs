@@ -149,6 +149,7 @@ pub(crate) fn router(api: Api) -> Router {
         .route("/top", get(watch::top))
         .route("/events", get(watch::events))
         .route("/forecasts", get(watch::forecasts))
+        .route("/working-set", get(watch::working_set))
         .route("/doctor", get(watch::doctor))
         .route("/alerts", get(watch::alerts).patch(watch::edit_alerts))
         .route("/alerts/test", post(watch::test_alerts))

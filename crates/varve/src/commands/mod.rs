@@ -18,6 +18,8 @@ pub mod recover;
 pub mod scrub;
 pub mod secret;
 pub mod share;
+pub mod size;
+mod size_report;
 pub mod snapshot;
 mod status;
 pub mod tenant;
@@ -68,6 +70,7 @@ pub async fn run(command: Command, directory: &Directory, output: Output) -> Res
         Command::Manual => manual::page()?,
         Command::Alert(command) => return command.run(connect.await?, output).await,
         Command::Doctor(doctor) => return doctor.run(directory, output).await,
+        Command::Size(size) => return size.run(directory, output).await,
         Command::Status => return status::run(connect.await?, output).await,
         Command::Scrub(scrub) => return scrub.run(connect.await?, output).await,
     }

@@ -84,6 +84,7 @@ pub use tokens::TokenInfo;
 pub use upgrade::{NodeRelease, Upgrade};
 pub use varve_bucket::check_s3_name;
 pub use varve_client::{Cores, traffic};
+pub use varve_client::{Cores, reuse, traffic};
 pub use varve_cluster::{
     CephRecord, ColdRecord, Compression, DEFAULT_TENANT, DriveClass, FailureDomain, Flash, NodeId,
     Protection, Rate, Retention, Role, ScheduleRecord, period,

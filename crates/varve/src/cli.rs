@@ -1,7 +1,7 @@
 //! The top of the command line. Each command declares its own arguments in `commands`.
 
 use crate::commands::{
-    address, alert, backup, bucket, doctor, drive, import, key, mirror, monitor, mount, node, peer, pool, receive, recover, schedule, scrub, secret, send, share, snapshot, tenant, token, up, upgrade, usage, volume,
+    address, alert, backup, bucket, doctor, drive, import, key, mirror, monitor, mount, node, peer, pool, receive, recover, schedule, scrub, secret, send, share, size, snapshot, tenant, token, up, upgrade, usage, volume,
 };
 use clap::{Parser, Subcommand};
 use std::path::PathBuf;
@@ -52,6 +52,8 @@ pub enum Command {
     /// Say when pools fill, load reaches its limit, and SSDs wear out
     #[command(after_help = "Examples:\n  varve forecast")]
     Forecast,
+    /// Work out the hardware that some workloads need, or what more flash would gain
+    Size(size::Size),
     /// Manage webhooks, and what happens to a failing drive
     #[command(subcommand)]
     Alert(alert::Command),

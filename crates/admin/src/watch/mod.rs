@@ -12,6 +12,7 @@ mod smart;
 mod snapshots;
 mod store;
 pub(crate) mod webhooks;
+mod working_set;
 
 use crate::copies::Copies;
 use crate::health::{self, Problem};
@@ -30,10 +31,12 @@ use varve_node::{Node, NodeId};
 
 pub(crate) use load::{Reading, WHOLE_NODE, cpu_time, rates};
 pub(crate) use smart::Smart;
+pub(crate) use working_set::working_set;
 
 const TICK: Duration = Duration::from_secs(2);
 /// A report costs every node some work, so it is made only every so many ticks.
 const TICKS_PER_REPORT: u64 = 5;
+const TICKS_PER_DAY: u64 = 86_400 / TICK.as_secs();
 const NODES_AT_ONCE: usize = 64;
 
 /// As of the last report.
@@ -138,6 +141,7 @@ impl Watch {
             "admin" => serde_json::to_string(&self.state().admin?),
             "clock" => serde_json::to_string(&SystemTime::now()),
             "host" => serde_json::to_string(&crate::doctor::examine_node(&self.node)),
+            working_set::TOPIC => serde_json::to_string(&self.node.sampler().reuse()),
             _ => return None,
         };
         answer.ok()
@@ -186,6 +190,9 @@ impl Watch {
         ticks.tick().await;
         for number in 0.. {
             ticks.tick().await;
+            if number % TICKS_PER_DAY == TICKS_PER_DAY - 1 {
+                self.node.sampler().age();
+            }
             let own = meter.read(&self.node, &mut self.state().totals);
             self.state().own = own;
             let fetched = self.fetch(&mut source).await;

@@ -25,6 +25,8 @@ pub mod scrub;
 pub mod secret;
 pub mod send;
 pub mod share;
+pub mod size;
+mod size_report;
 pub mod snapshot;
 mod status;
 pub mod tenant;
@@ -82,6 +84,7 @@ pub async fn run(command: Command, directory: &Directory, output: Output) -> Res
         Command::Alert(command) => return command.run(connect.await?, output).await,
         Command::Doctor(doctor) => return doctor.run(directory, output).await,
         Command::Import(import) => return import.run(directory, output).await,
+        Command::Size(size) => return size.run(directory, output).await,
         Command::Status => return status::run(connect.await?, output).await,
         Command::Scrub(scrub) => return scrub.run(connect.await?, output).await,
     }

@@ -22,8 +22,12 @@ pub struct Reading {
     pub cpu: f64,
 }
 
+/// Not by rustix, which looks for the vDSO where valgrind has unmapped it, and so crashes there.
 pub fn cpu_time() -> Duration {
-    rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime).try_into().unwrap_or_default()
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the call writes only to `time`.
+    unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
 fn busiest(datasets: BTreeMap<u64, Counts>) -> Vec<(u64, Counts)> {

@@ -76,15 +76,19 @@ class Node:
         self.command = [str(varve), "--dir", str(root / "node")]
         self.log = root / "node.log"
 
-    def start(self, *flags: object) -> float:
-        """Returns the seconds until the node was ready."""
-        began = time.monotonic()
+    def spawn(self, *flags: object) -> None:
+        """Waits until the node is ready."""
         with self.log.open("a") as log:
             command = [*self.command, "up", "--rpcbind=off", *map(str, flags)]
             self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True)
         assert self.process.stdout
         if not any(line.startswith("ready") for line in self.process.stdout):
             raise SystemExit("bench: the node did not start")
+
+    def start(self, *flags: object) -> float:
+        """Returns the seconds until the node was ready."""
+        began = time.monotonic()
+        self.spawn(*flags)
         seconds = time.monotonic() - began
         # The port is a fresh one at each start.
         self.uri = next((volume["uris"][0] for volume in self.ask("volume", "list")["volumes"]), "")

@@ -1,0 +1,137 @@
+//! A drive that a benchmark may write to.
+//!
+//! Invariant: nothing is written until no one else can open the drive as Varve does, both its ends are
+//! blank, and the whole area has been read and holds only zeros or blocks of a benchmark that was
+//! killed. The ends are never written, so the drive counts as blank at every moment.
+
+use crate::job::{Job, Length, Outcome, Subject};
+use crate::load::disk::Area;
+use crate::load::{Connect, Load, Perform, Seat};
+use crate::noise::{Random, is_noise};
+use crate::{BLOCK_BYTES, Workload};
+use std::path::Path;
+use std::sync::Arc;
+use varve_drive::Contents;
+use varve_io::{Disk, FileDisk, Result, Span, entropy, error, fail};
+
+/// What [`varve_drive::inspect`] looks at, at each end.
+const END_BYTES: u64 = 1 << 20;
+/// The area is a whole number of these.
+const STRIDE_BYTES: u64 = 4 << 20;
+const DEFAULT_BYTES: u64 = 4 << 30;
+const DEFAULT_FILE_BYTES: u64 = 1 << 30;
+
+pub struct BlankDrive {
+    disk: Arc<FileDisk>,
+    pub area_bytes: u64,
+    /// It is a file without a name, which vanishes with this process.
+    pub is_scratch_file: bool,
+    /// A killed benchmark has left data in the area.
+    pub has_leftovers: bool,
+}
+
+fn scratch_file(directory: &Path, size_bytes: u64) -> Result<FileDisk> {
+    let host = rustix::fs::statvfs(directory)
+        .map_err(|cause| error!(Invalid, "{}: {cause}", directory.display()))?;
+    if host.f_blocks > 0 && size_bytes > host.f_bavail.saturating_mul(host.f_frsize) / 10 * 9 {
+        fail!(NoSpace, "{} has too little room; give a smaller --size", directory.display());
+    }
+    let path = directory.join(format!(".varve-bench-{:016x}", entropy()));
+    FileDisk::create(&path, size_bytes)?;
+    let disk = FileDisk::open(&path, false);
+    std::fs::remove_file(&path).map_err(|cause| error!(Invalid, "{}: {cause}", path.display()))?;
+    disk
+}
+
+impl BlankDrive {
+    /// Takes a device, a file, or a directory for a scratch file. `progress` gets the bytes read and to be read.
+    pub async fn open(path: &Path, size_bytes: Option<u64>, progress: &dyn Fn(u64, u64)) -> Result<Self> {
+        if size_bytes.is_some_and(|bytes| bytes < STRIDE_BYTES) {
+            fail!(Invalid, "--size must be at least {} MiB", STRIDE_BYTES >> 20);
+        }
+        let is_scratch_file = path.is_dir();
+        let disk = match is_scratch_file {
+            true => {
+                scratch_file(path, size_bytes.unwrap_or(DEFAULT_FILE_BYTES).saturating_add(2 * END_BYTES))?
+            }
+            false => FileDisk::open(path, false)?,
+        };
+        let (path, room_bytes) = (path.display(), disk.size_bytes().saturating_sub(2 * END_BYTES));
+        let unreadable = |cause| error!(Unavailable, "{path} cannot be read: {cause}");
+        let advice =
+            "a benchmark overwrites it, so it takes only a blank drive, or a directory for a scratch file";
+        match varve_drive::inspect(&disk).await.map_err(unreadable)? {
+            Contents::Blank => {}
+            Contents::Other => fail!(Conflict, "{path} holds data; {advice}"),
+            _ => fail!(Conflict, "{path} is a Varve drive; {advice}"),
+        }
+        let area_bytes = size_bytes.unwrap_or(DEFAULT_BYTES).min(room_bytes) / STRIDE_BYTES * STRIDE_BYTES;
+        if area_bytes == 0 {
+            fail!(Invalid, "{path} is too small; it needs {} MiB", (STRIDE_BYTES + 2 * END_BYTES) >> 20);
+        }
+        let (mut has_leftovers, zeros) = (false, [0; BLOCK_BYTES as usize]);
+        for done in (0..if is_scratch_file { 0 } else { area_bytes }).step_by(STRIDE_BYTES as usize) {
+            progress(done, area_bytes);
+            let data =
+                disk.read(Span::one(END_BYTES + done, STRIDE_BYTES as usize)).await.map_err(unreadable)?;
+            for block in data.chunks(zeros.len()).filter(|block| *block != zeros) {
+                if !is_noise(block) {
+                    fail!(Conflict, "{path} holds data, though it has no signature; {advice}");
+                }
+                has_leftovers = true;
+            }
+        }
+        Ok(Self { disk: Arc::new(disk), area_bytes, is_scratch_file, has_leftovers })
+    }
+
+    pub fn size_bytes(&self) -> u64 {
+        self.disk.size_bytes()
+    }
+
+    pub fn is_rotational(&self) -> bool {
+        self.disk.rotational()
+    }
+
+    /// Writes the whole area once.
+    pub fn fill_job(&self) -> Job {
+        let items = self.area_bytes / STRIDE_BYTES;
+        Job {
+            subject: Subject::Drive,
+            workload: Workload::Fill,
+            datasets: 1,
+            items,
+            item_bytes: STRIDE_BYTES as u32,
+            clients: 1,
+            depth: 4,
+            per_second: None,
+            length: Length::Operations(items),
+        }
+    }
+
+    /// Blocks. `goes_on` is told now and then how many operations have ended, and may stop the job.
+    pub fn run(&self, job: &Job, goes_on: &mut dyn FnMut(u64) -> bool) -> Result<Outcome> {
+        self.run_with(job, true, goes_on)
+    }
+
+    /// Blocks until the area holds zeros again.
+    pub fn erase(&self, goes_on: &mut dyn FnMut(u64) -> bool) -> Result<()> {
+        match self.run_with(&self.fill_job(), false, goes_on)?.tally.first_failure {
+            Some(why) => fail!(Unavailable, "cannot erase the benchmark's data: {why}"),
+            None => Ok(()),
+        }
+    }
+
+    fn run_with(&self, job: &Job, is_noise: bool, goes_on: &mut dyn FnMut(u64) -> bool) -> Result<Outcome> {
+        let (disk, item_bytes) = (self.disk.clone(), job.item_bytes);
+        assert!(
+            job.items.saturating_mul(item_bytes.into()) <= self.area_bytes,
+            "only the area is known to be blank"
+        );
+        let connect: Connect = Arc::new(move |_| {
+            let random = is_noise.then(|| Random::new(entropy()).into());
+            let area = Area { disk: disk.clone(), start_bytes: END_BYTES, item_bytes, random };
+            Box::pin(async { Ok(area.into_target()) })
+        });
+        Load { job, seat: Some(Seat { number: 0, of: 1 }), connect, server_process: None }.run(goes_on)
+    }
+}

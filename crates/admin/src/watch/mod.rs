@@ -32,6 +32,8 @@ const TICK: Duration = Duration::from_secs(2);
 /// A report costs every node some work, so it is made only every so many ticks.
 const TICKS_PER_REPORT: u64 = 5;
 const NODES_AT_ONCE: usize = 64;
+/// What follows it is for the node's load generator.
+pub(crate) const BENCH_TOPIC: &str = "bench ";
 
 /// As of the last report.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -68,6 +70,7 @@ pub struct Watch {
     node: Node,
     dir: PathBuf,
     state: Mutex<State>,
+    bench: varve_bench::nodes::Host,
 }
 
 pub(crate) fn now_unix() -> u64 {
@@ -93,7 +96,8 @@ impl Watch {
     /// It runs until `tasks` is dropped, and keeps its files in `dir`.
     pub fn start(node: Node, dir: PathBuf, smartctl: Option<String>, tasks: &mut JoinSet<()>) -> Arc<Self> {
         let (history, events) = (store::load(&dir, store::HISTORY), store::load(&dir, store::EVENTS));
-        let watch = Arc::new(Self { node, dir, state: State { history, events, ..State::default() }.into() });
+        let state = State { history, events, ..State::default() }.into();
+        let watch = Arc::new(Self { node, bench: varve_bench::nodes::Host::new(dir.clone()), dir, state });
         let weak = Arc::downgrade(&watch);
         watch.node.answer_inquiries(Arc::new(move |topic| weak.upgrade()?.answer(topic)));
         let (alerts, queue) = tokio::sync::mpsc::channel(webhooks::MOST_QUEUED);
@@ -116,7 +120,7 @@ impl Watch {
             "summary" if self.node.roster().controls => serde_json::to_string(&self.state().summary),
             "clock" => serde_json::to_string(&SystemTime::now()),
             "host" => serde_json::to_string(&crate::doctor::examine_node(&self.node)),
-            _ => return None,
+            _ => return self.bench.answer(topic.strip_prefix(BENCH_TOPIC)?),
         };
         answer.ok()
     }

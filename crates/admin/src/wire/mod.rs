@@ -3,11 +3,13 @@
 //! A field may be added, but never renamed, removed or given a new meaning. Requests refuse fields
 //! that they do not know, so that a misspelt option is never silently dropped.
 
+mod bench;
 mod san;
 mod shares;
 mod tenants;
 mod watch;
 
+pub use bench::*;
 pub use san::*;
 pub use shares::*;
 pub use tenants::*;

@@ -1,8 +1,8 @@
 //! The top of the command line. Each command declares its own arguments in `commands`.
 
 use crate::commands::{
-    address, alert, bucket, doctor, drive, key, monitor, mount, node, pool, recover, scrub, secret, share,
-    snapshot, tenant, token, up, upgrade, usage, volume,
+    address, alert, bench, bucket, doctor, drive, key, monitor, mount, node, pool, recover, scrub, secret,
+    share, snapshot, tenant, token, up, upgrade, usage, volume,
 };
 use clap::{Parser, Subcommand};
 use std::path::PathBuf;
@@ -102,6 +102,9 @@ pub enum Command {
     /// Manage floating addresses, which fail over between nodes
     #[command(subcommand)]
     Address(address::Command),
+    /// Measure drives, the network, pools, volumes, shares and buckets
+    #[command(subcommand)]
+    Bench(Box<bench::Command>),
     /// Follow and finish a rolling upgrade
     #[command(subcommand)]
     Upgrade(upgrade::Command),

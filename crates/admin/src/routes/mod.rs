@@ -1,6 +1,7 @@
 //! The routes of `/api/v1`. They are a promise: one may be added, but none changed or removed.
 
 mod addresses;
+mod bench;
 mod buckets;
 mod drives;
 mod exports;
@@ -154,6 +155,9 @@ pub(crate) fn router(api: Api) -> Router {
         .route("/alerts/test", post(watch::test_alerts))
         .route("/upgrade", get(watch::upgrade))
         .route("/upgrade/finish", post(watch::finish_upgrade))
+        .route("/bench", post(bench::open))
+        .route("/bench/{run}", get(bench::show).delete(bench::close))
+        .route("/bench/{run}/steps", post(bench::step))
         .route("/scrub", get(scrub).post(start_scrub))
         .route("/pools", get(pools::list).post(pools::create))
         .route("/pools/{name}", get(pools::show).patch(pools::edit).delete(pools::delete))

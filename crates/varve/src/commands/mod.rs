@@ -2,6 +2,7 @@
 
 pub mod address;
 pub mod alert;
+pub mod bench;
 pub mod bucket;
 mod dataset;
 pub mod doctor;
@@ -67,6 +68,7 @@ pub async fn run(command: Command, directory: &Directory, output: Output) -> Res
         Command::Completions { shell } => manual::completions(shell)?,
         Command::Manual => manual::page()?,
         Command::Alert(command) => return command.run(connect.await?, output).await,
+        Command::Bench(command) => return command.run(directory, output).await,
         Command::Doctor(doctor) => return doctor.run(directory, output).await,
         Command::Status => return status::run(connect.await?, output).await,
         Command::Scrub(scrub) => return scrub.run(connect.await?, output).await,

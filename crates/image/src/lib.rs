@@ -130,7 +130,7 @@ impl Images {
         if source.len() > MOST_SOURCE_BYTES || !(is_url(source) || source.starts_with('/')) {
             fail!(
                 Invalid,
-                "a source is an absolute path or an NBD URL, of at most {MOST_SOURCE_BYTES} bytes"
+                "a volume's source is an absolute path or an NBD URL, of at most {MOST_SOURCE_BYTES} bytes"
             );
         } else if !is_url(source) {
             // The path may lead to another file than when it was last opened.

@@ -1,7 +1,9 @@
 //! The top of the command line. Each command declares its own arguments in `commands`.
 
 use crate::commands::{
-    address, alert, backup, bucket, doctor, drive, import, key, mirror, monitor, mount, node, peer, pool, receive, recover, schedule, scrub, secret, send, share, size, snapshot, tenant, token, up, upgrade, usage, volume,
+    address, alert, backup, bench, bucket, doctor, drive, import, key, mirror, monitor, mount, node, peer,
+    pool, receive, recover, schedule, scrub, secret, send, share, size, snapshot, tenant, token, up, upgrade,
+    usage, volume,
 };
 use clap::{Parser, Subcommand};
 use std::path::PathBuf;
@@ -121,6 +123,9 @@ pub enum Command {
     /// Manage floating addresses, which fail over between nodes
     #[command(subcommand)]
     Address(address::Command),
+    /// Measure drives, the network, pools, volumes, shares and buckets
+    #[command(subcommand)]
+    Bench(Box<bench::Command>),
     /// Follow and finish a rolling upgrade
     #[command(subcommand)]
     Upgrade(upgrade::Command),

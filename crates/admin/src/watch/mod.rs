@@ -38,6 +38,8 @@ const TICK: Duration = Duration::from_secs(2);
 const TICKS_PER_REPORT: u64 = 5;
 const TICKS_PER_DAY: u64 = 86_400 / TICK.as_secs();
 const NODES_AT_ONCE: usize = 64;
+/// What follows it is for the node's load generator.
+pub(crate) const BENCH_TOPIC: &str = "bench ";
 
 /// As of the last report.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -79,6 +81,7 @@ pub struct Watch {
     node: Node,
     dir: PathBuf,
     state: Mutex<State>,
+    bench: varve_bench::nodes::Host,
 }
 
 pub(crate) fn now_unix() -> u64 {
@@ -114,8 +117,8 @@ impl Watch {
         tasks: &mut JoinSet<()>,
     ) -> Arc<Self> {
         let (history, events) = (store::load(&dir, store::HISTORY), store::load(&dir, store::EVENTS));
-        let watch =
-            Arc::new(Self { node, dir, state: State { history, events, admin, ..State::default() }.into() });
+        let state = State { history, events, admin, ..State::default() }.into();
+        let watch = Arc::new(Self { node, bench: varve_bench::nodes::Host::new(dir.clone()), dir, state });
         let weak = Arc::downgrade(&watch);
         watch.node.answer_inquiries(Arc::new(move |topic| weak.upgrade()?.answer(topic)));
         let (alerts, queue) = tokio::sync::mpsc::channel(webhooks::MOST_QUEUED);
@@ -142,7 +145,7 @@ impl Watch {
             "clock" => serde_json::to_string(&SystemTime::now()),
             "host" => serde_json::to_string(&crate::doctor::examine_node(&self.node)),
             working_set::TOPIC => serde_json::to_string(&self.node.sampler().reuse()),
-            _ => return None,
+            _ => return self.bench.answer(topic.strip_prefix(BENCH_TOPIC)?),
         };
         answer.ok()
     }

@@ -3,6 +3,7 @@
 //! A field may be added, but never renamed, removed or given a new meaning. Requests refuse fields
 //! that they do not know, so that a misspelt option is never silently dropped.
 
+mod bench;
 mod copies;
 mod san;
 mod shares;
@@ -10,6 +11,7 @@ mod tenants;
 mod watch;
 mod working_set;
 
+pub use bench::*;
 pub use copies::*;
 pub use san::*;
 pub use shares::*;

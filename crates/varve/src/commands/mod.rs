@@ -3,6 +3,7 @@
 pub mod address;
 pub mod alert;
 pub mod backup;
+pub mod bench;
 pub mod bucket;
 mod dataset;
 pub mod doctor;
@@ -82,6 +83,7 @@ pub async fn run(command: Command, directory: &Directory, output: Output) -> Res
         Command::Completions { shell } => manual::completions(shell)?,
         Command::Manual => manual::page()?,
         Command::Alert(command) => return command.run(connect.await?, output).await,
+        Command::Bench(command) => return command.run(directory, output).await,
         Command::Doctor(doctor) => return doctor.run(directory, output).await,
         Command::Import(import) => return import.run(directory, output).await,
         Command::Size(size) => return size.run(directory, output).await,

@@ -3,38 +3,47 @@
 mod bucket;
 mod pass;
 mod tree;
+mod volume;
 
 use crate::args;
+use crate::client::Client;
 use crate::directory::Directory;
 use crate::error::{Error, Result};
 use crate::output::Output;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use std::process::ExitCode;
 use varve_migrate::bucket::Address;
+use varve_node::NewImport;
 
 #[derive(clap::Args)]
 #[command(
     args_conflicts_with_subcommands = true,
     subcommand_negates_reqs = true,
     after_help = "\
-A directory fills a share, and a bucket a bucket; either is created if it is missing. Each run is one pass, which \
-copies what has changed and removes what is gone. The source is never written.
+An image, a device or an NBD server makes a volume, which serves at once while it is copied. A directory fills a \
+share, and a bucket a bucket; each run is then one pass, which copies what has changed and removes what is gone. \
+The source is never written.
 
 Examples:
+  varve import /dev/mapper/old-lun db
+  varve import nbd://127.0.0.1:10810 db --wait
   varve import /mnt/old/home home --rate 200M
   varve import /mnt/old/home home --verify
   varve import s3://photos photos --endpoint https://s3.example.com --credentials old-keys"
 )]
 pub struct Import {
     #[command(subcommand)]
-    command: Option<Command>,
-    /// A directory, s3://BUCKET[/PREFIX], or http[s]://HOST/BUCKET[/PREFIX]
+    command: Option<volume::Command>,
+    /// A raw image, a block device, nbd://HOST[:PORT]/EXPORT, a directory, s3://BUCKET[/PREFIX], or http[s]://HOST/BUCKET[/PREFIX]
     #[arg(required = true)]
     source: Option<OsString>,
     /// What to fill
     #[arg(required = true, value_parser = args::name)]
     name: Option<String>,
+    /// Take an image's bytes as they are, even if they look like another format
+    #[arg(long)]
+    raw: bool,
     #[command(flatten)]
     flags: Flags,
     #[command(flatten)]
@@ -52,7 +61,7 @@ struct Flags {
     /// Who is to own it [default: default]
     #[arg(long)]
     tenant: Option<String>,
-    /// Read the source no faster than this many bytes a second, such as 100M
+    /// Read the source no faster than this many bytes a second, such as 100M [default: 100M for a volume]
     #[arg(long, value_parser = args::rate::bandwidth)]
     rate: Option<u64>,
     /// Return only when all is copied, as a pass over a directory or a bucket always does
@@ -66,36 +75,49 @@ struct Flags {
     overwrite: bool,
 }
 
-#[derive(clap::Subcommand)]
-enum Command {
-    /// Show the progress of a volume's import, until its source is no longer needed
-    #[command(after_help = "Examples:\n  varve import wait db")]
-    Wait {
-        #[arg(value_parser = args::name)]
-        name: String,
-    },
-}
-
 impl Import {
-    pub async fn run(self, directory: &Directory, output: Output) -> Result<ExitCode> {
-        if let Some(Command::Wait { name }) = self.command {
-            return Err(Error::invalid(format!("{name} is no volume that is being imported")));
+    async fn fill_volume(
+        self,
+        source: &OsStr,
+        name: String,
+        directory: &Directory,
+        output: Output,
+    ) -> Result<()> {
+        let Flags { pool, tenant, rate, wait, verify, overwrite } = self.flags;
+        self.tree.check_unused()?;
+        if verify || overwrite {
+            return Err(Error::usage("--verify and --overwrite are for a directory or a bucket"));
         }
-        let (source, name) = self.source.zip(self.name).expect("they are required without a subcommand");
-        if let Some(url) = source.to_str().filter(|text| Address::is_meant_by(text)) {
+        let source = volume::source_for_node(source)?;
+        let new = NewImport { name, source, pool, tenant, bytes_per_second: rate, raw: self.raw };
+        volume::begin(Client::connect(directory).await?, output, new, wait).await
+    }
+
+    pub async fn run(mut self, directory: &Directory, output: Output) -> Result<ExitCode> {
+        if let Some(command) = self.command {
+            return command.run(Client::connect(directory).await?, output).await.map(|()| ExitCode::SUCCESS);
+        }
+        let (source, name) =
+            self.source.take().zip(self.name.take()).expect("they are required without a subcommand");
+        let (path, url) = (Path::new(&source), source.to_str().filter(|text| Address::is_meant_by(text)));
+        if self.raw && (url.is_some() || path.is_dir()) {
+            return Err(Error::usage("--raw is for an image"));
+        } else if let Some(url) = url {
             self.tree.check_unused()?;
             return bucket::run((url, &name), self.flags, self.bucket, directory, output).await;
         }
         self.bucket.check_unused()?;
-        let path = Path::new(&source);
         match path.metadata() {
             Ok(found) if found.is_dir() => {
                 tree::run((path, &name), self.flags, self.tree, directory, output).await
             }
-            Err(cause) if !source.to_string_lossy().contains("://") => {
+            // A node elsewhere may have what this machine lacks.
+            Err(cause)
+                if !source.to_string_lossy().contains("://") && crate::remote::named().await?.is_none() =>
+            {
                 Err(Error::invalid(format!("cannot read {}: {cause}", path.display())))
             }
-            _ => Err(Error::invalid("the source is neither a directory nor an S3 bucket")),
+            _ => self.fill_volume(&source, name, directory, output).await.map(|()| ExitCode::SUCCESS),
         }
     }
 }

@@ -284,9 +284,9 @@ def test_a_faulty_source_is_reported_and_removes_nothing(site):
     server.hiccups = {"b": 503}
     threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
 
-    def run(*pages):
-        server.pages, source = pages, f"http://127.0.0.1:{server.server_port}/old"
-        done = site.node.run("import", source, site.name, env=site.environment, check=False)
+    def run(*pages, prefix="", flags=()):
+        server.pages, source = pages, f"http://127.0.0.1:{server.server_port}/old{prefix}"
+        done = site.node.run("import", source, site.name, *flags, env=site.environment, check=False)
         assert list(site.etags(site.ours)) == ["a", "b", "c"], done.stderr
         return done.returncode, done.stderr
 
@@ -296,6 +296,8 @@ def test_a_faulty_source_is_reported_and_removes_nothing(site):
         assert "changing: b" in run(["a", "c"])[1]
         assert "in order" in run(["a"], ["c", "b"])[1]
         assert "is no ListBucketResult" in run(["a"], None)[1]
+        status, said = run(["in/", "in/a", "in/b", "in/c"], prefix="/in", flags=["--overwrite"])
+        assert status == 0 and "left out: in/: its key is the prefix" in said
     finally:
         server.shutdown()
         server.server_close()

@@ -5,12 +5,13 @@ import json
 import os
 import shutil
 import subprocess
+import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
 from data import noise
-from devices import system
+from devices import needs_loop_devices, system
 from harness import KIB, MIB, TIB, VARVE, wait_for
 from mounts import Mount, needs_fuse
 from trees import IS_ROOT, descend, make_every_kind, posix_acl, rsync_differences, survey, walk
@@ -225,6 +226,95 @@ def test_mounts_and_joins_within_the_tree(site, tmp_path):
     assert troubles(site.run("--overwrite", status=1)) == {"joined": "failed"}
     with site.mounted() as copy:
         assert (os.listdir(copy / "inner"), os.listdir(copy / "joined")) == ([], ["file"])
+
+
+@contextmanager
+def attached(what, where, options):
+    where.mkdir(parents=True, exist_ok=True)
+    system("mount", "-o", options, what, where)
+    try:
+        yield
+    finally:
+        system("umount", where)
+
+
+@needs_loop_devices
+def test_another_disk_in_the_same_place_removes_nothing(site, tmp_path):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / name).write_bytes(b"pear")
+        system("mkfs.ext4", "-q", "-d", tmp_path / name, tmp_path / f"{name}.img", "4M")
+    for copied in [2, 0]:
+        with attached(tmp_path / "a.img", site.source, "loop"):
+            assert site.run()["copied"] == copied
+        with attached(tmp_path / "b.img", site.source, "loop"):
+            assert "filled from" in site.node.refuses("import", site.source, site.name)
+
+
+@needs_loop_devices
+def test_the_copy_of_a_bind_mount_outlives_its_mount_point(site, tmp_path):
+    point = site.source / "auto/disk"
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / name).touch()
+    (site.source / "stays").touch()
+    with attached(tmp_path / "a", point, "bind"):
+        site.run()
+    with attached(tmp_path / "b", point, "bind"):
+        assert troubles(site.run(status=1)) == {"auto/disk": "failed"}
+    shutil.rmtree(point.parent)
+    report = site.run(status=1)
+    assert (troubles(report), report["removed"]) == ({"auto": "failed"}, 0)
+    assert site.run("--overwrite")["removed"] == 3
+
+
+@needs_loop_devices
+def test_a_mount_of_a_part_of_the_share_is_no_source(site):
+    site.node.run("share", "create", site.name)
+    with site.mounted() as copy:
+        (copy / "a b/c").mkdir(parents=True)
+        (copy / "a b/c/file").touch()
+        before = survey(copy)
+        with attached(copy / "a b", site.source, "bind"):
+            for source in [site.source, site.source / "c"]:
+                assert "itself" in site.node.refuses("import", source, site.name, "--overwrite")
+        assert survey(copy) == before
+
+
+def test_a_share_that_is_joined_beneath_its_source_is_not_entered(site):
+    node, outer = site.node, f"{site.name}-outer"
+    for name in [outer, site.name]:
+        node.run("share", "create", name)
+    node.run("share", "join", site.name, f"{outer}:/own")
+    with Mount(node, outer, site.source) as mount:
+        (mount / "file").touch()
+        assert troubles(site.run(status=1)) == {"own": "failed"}
+        assert os.listdir(mount / "own") == ["file"]
+
+
+def test_an_excluded_name_outlives_its_directory(site):
+    (site.source / "a/b").mkdir(parents=True)
+    for name in ["a/b/own", "a/b/other", "stays"]:
+        (site.source / name).touch()
+    site.run()
+    shutil.rmtree(site.source / "a")
+    report = site.run("--exclude", "own", status=1)
+    assert (troubles(report), report["removed"]) == ({"a": "failed"}, 1)
+    assert site.run()["removed"] == 3
+
+
+def test_an_old_file_that_takes_the_place_of_its_like_is_read(site, tmp_path):
+    current, following = site.source / "current", tmp_path / "next"
+    for directory, data in [(current, b"pear"), (following, b"plum")]:
+        directory.mkdir()
+        (directory / "file").write_bytes(data)
+        os.utime(directory / "file", (1000, 1000))
+    # A pass trusts no time of change that is more recent.
+    time.sleep(3)
+    assert [site.run()["read_bytes"] for _ in range(2)] == [4, 0]
+    current.rename(tmp_path / "old")
+    following.rename(current)
+    assert site.run()["mended"] == 1
 
 
 def test_bad_input_creates_nothing(site):

@@ -24,6 +24,8 @@ pub struct Listing<'a> {
     last_key: String,
     /// Where the next page starts. It is empty for the first, and `None` after the last.
     token: Option<String>,
+    /// An object with data has the prefix for its whole key. It comes first, so one peek tells.
+    pub has_nameless: bool,
 }
 
 /// A key as it is in a listing that was asked for with `encoding-type=url`. Not all servers obey that.
@@ -36,7 +38,13 @@ pub fn key_in(page: &Element, text: &str) -> Option<String> {
 
 impl<'a> Listing<'a> {
     pub fn new(server: &'a Server) -> Self {
-        Self { server, page: VecDeque::new(), last_key: String::new(), token: Some(String::new()) }
+        Self {
+            server,
+            page: VecDeque::new(),
+            last_key: String::new(),
+            token: Some(String::new()),
+            has_nameless: false,
+        }
     }
 
     fn turn_page(&mut self, token: &str) -> Answered<()> {
@@ -62,6 +70,7 @@ impl<'a> Listing<'a> {
             let listed = read(object).ok_or_else(|| server.senseless("lists an object wrongly"))?;
             // The prefix itself, which some clients store to stand for a directory.
             if listed.key.is_empty() {
+                self.has_nameless |= listed.size_bytes > 0;
                 continue;
             }
             if std::mem::replace(&mut self.last_key, listed.key.clone()) >= listed.key {

@@ -78,6 +78,11 @@ pub fn import(source: &Server, copy: &Server, pass: &Pass) -> Result<Report> {
         false => copy.set_tags(None, &tags)?,
     }
 
+    if theirs.has_nameless {
+        let message = "its key is the prefix itself, so its copy would have none; import a shorter prefix";
+        pass.find(Trouble::LeftOut, source.address.prefix.clone(), message);
+    }
+
     let (listings, failure) = (Mutex::new((theirs, ours)), OnceLock::new());
     let next = || {
         let (theirs, ours) = &mut *lock(&listings);

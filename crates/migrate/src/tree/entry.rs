@@ -11,6 +11,7 @@ use std::cell::Cell;
 use std::fs::File;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::SystemTime;
 use tokio::sync::Mutex;
 use varve_io::ErrorKind;
 use varve_share::{
@@ -21,6 +22,8 @@ use varve_share::{
 const UNFINISHED: Time = Time { seconds: 0, nanos: 1 };
 /// The coarsest step in which file systems keep times.
 const TICK_SECONDS: i64 = 2;
+/// On a file: the inode and time of change of the original whose contents it has.
+const STAMP: &[u8] = b"varve.import.original";
 
 /// The names of one file in the source.
 pub struct Family {
@@ -48,9 +51,16 @@ impl Original {
             && (copy.mode != 0 || self.stat.mode == 0)
     }
 
-    /// Something happened to it after the copy was last changed, as when a program sets times back.
-    fn is_newer_than(&self, copy: &Attr) -> bool {
-        self.stat.changed.seconds.saturating_add(TICK_SECONDS) >= copy.changed.seconds
+    /// It differs once anything has happened to the file, or another has taken its name.
+    fn stamp(&self) -> Vec<u8> {
+        let Stat { id: (_, inode), changed, .. } = self.stat;
+        format!("{inode} {}.{:09}", changed.seconds, changed.nanos).into_bytes()
+    }
+
+    /// Until a tick has passed, it could change again and keep its stamp.
+    fn has_settled(&self) -> bool {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        self.stat.changed.seconds.saturating_add(TICK_SECONDS) < now as i64
     }
 
     pub(super) fn unfinished(&self) -> Edit {
@@ -151,8 +161,13 @@ impl Run {
         if let Some(attr) = old.as_ref().and_then(|old| old.attr) {
             kept = self.can_keep(original, &attr).await?.then_some(attr);
         }
+        let stamp = match &kept {
+            Some(copy) if stat.kind == FileKind::File => self.mark(copy, STAMP).await?,
+            _ => None,
+        };
+        let (is_stamped, has_settled) = (stamp == Some(original.stamp()), original.has_settled());
         let is_trusted = |copy: Attr| {
-            !self.pass.terms.verify && original.seems_in(&copy) && !original.is_newer_than(&copy)
+            !self.pass.terms.verify && original.seems_in(&copy) && (is_stamped || stat.size_bytes == 0)
         };
         // It is opened first, so that what cannot be read keeps its old copy.
         let mut file = None;
@@ -172,6 +187,10 @@ impl Run {
                 self.files.create(&self.caller, folder.copy, name, new).await?.file
             }
         };
+        // It goes before the first write, as the original that it names may come back.
+        if stamp.is_some() && !is_stamped {
+            self.files.set_xattr(&self.caller, copy.id, STAMP, None, XattrMode::Any).await?;
+        }
         let is_written = match &file {
             Some(file) if has_data || kept.is_some() => {
                 self.fill(file, original, &copy, kept.is_none()).await?
@@ -179,11 +198,21 @@ impl Run {
             _ => false,
         };
         let has_other_attrs = is_written || !original.describes(&copy);
-        // An edit also notes that the copy is newer, and so spares the next pass the comparison.
-        if has_other_attrs || (file.is_some() && kept.is_some() && original.is_newer_than(&copy)) {
+        if has_other_attrs {
             self.describe(original, copy.id).await?;
         }
         let has_other_xattrs = self.match_xattrs(original, &copy).await?;
+        if has_data && has_settled && !is_stamped {
+            match self
+                .files
+                .set_xattr(&self.caller, copy.id, STAMP, Some(original.stamp()), XattrMode::Any)
+                .await
+            {
+                // Its own attributes take all the room, so each pass reads it.
+                Err(Fault::Storage(error)) if error.kind == ErrorKind::NoSpace => {}
+                outcome => drop(outcome?),
+            }
+        }
         self.pass.count(|report| {
             report.copied += u64::from(kept.is_none() || has_other_attrs || has_other_xattrs);
             report.mended += u64::from(is_written && original.seems_in(&copy));

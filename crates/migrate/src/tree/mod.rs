@@ -6,21 +6,24 @@
 mod acl;
 mod content;
 mod entry;
+mod mount;
 mod source;
 mod walk;
 
 use crate::pass::{Pass, Report, Setback, Side};
+use mount::Place;
 use source::Listed;
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 use tokio::sync::Semaphore;
 use varve_io::{Error, ErrorKind, Result, entropy, error, fail};
 use varve_share::{
-    Attr, Caller, Edit, Fault, FileId, Files, New, Outcome, SNAPSHOT_TIMES, SNAPSHOTS, SetTime, ShareInfo,
-    XattrMode,
+    Attr, Caller, Edit, Fault, FileId, FileKind, Files, New, Outcome, SNAPSHOT_TIMES, SNAPSHOTS, SetTime,
+    ShareInfo, XattrMode,
 };
 
 /// On the share's top directory: which source it is filled from. No client sees this namespace.
@@ -41,6 +44,7 @@ pub struct Choices {
 pub struct Source {
     path: PathBuf,
     top: Listed,
+    place: Place,
 }
 
 impl Source {
@@ -51,17 +55,21 @@ impl Source {
         }
         let open = || {
             let path = path.canonicalize()?;
-            source::top(&path).map(|top| Self { path, top })
+            let top = source::top(&path)?;
+            mount::place(&top.handle, path.as_os_str().as_encoded_bytes()).map(|place| Self {
+                path,
+                top,
+                place,
+            })
         };
         open().map_err(|cause| error!(Invalid, "cannot read {}: {cause}", path.display()))
     }
 
-    /// The inode tells one export from another that is later mounted in its place.
     fn side(&self, choices: &Choices) -> Side {
         let is_data =
             |name: &Vec<u8>| !is_reserved(name) && name != b"lost+found" && !choices.excluded.contains(name);
         let path = text(self.path.as_os_str().as_encoded_bytes());
-        let name = format!("{path} (inode {})", self.top.original.stat.id.1);
+        let name = format!("{path} ({})", self.place.identity);
         Side { name, is_empty: !self.top.names.iter().any(is_data) }
     }
 }
@@ -72,6 +80,7 @@ struct Run {
     choices: Choices,
     files: Files,
     caller: Caller,
+    top: FileId,
     probe: Vec<u8>,
     jobs: walk::Jobs,
     /// One permit for each chunk of data in memory.
@@ -95,14 +104,14 @@ pub async fn import(
         choices,
         files,
         caller: Caller::administrator(),
+        top: FileId::root(share.id),
         probe: format!("{PROBE}{:016x}", entropy()).into_bytes(),
         jobs: walk::Jobs::default(),
         chunks: Semaphore::new(content::CHUNKS_IN_MEMORY),
         families: RefCell::default(),
         claims: RefCell::default(),
     });
-    let top = FileId::root(share.id);
-    let before = run.claim(top, (&source.path, &side), name).await.map_err(fatal)?;
+    let before = run.claim(&source, &side, name).await.map_err(fatal)?;
     run.walk(source.top, before).await?;
     Ok(run.pass.report())
 }
@@ -110,8 +119,8 @@ pub async fn import(
 impl Run {
     /// Checks that the share may be filled from the source, and records that it is. Returns its top
     /// directory as it was.
-    async fn claim(&self, top: FileId, (path, source): (&Path, &Side), name: String) -> Outcome<Attr> {
-        let (files, caller) = (&self.files, &self.caller);
+    async fn claim(&self, from: &Source, source: &Side, name: String) -> Outcome<Attr> {
+        let (files, caller, top, path) = (&self.files, &self.caller, self.top, &from.path);
         let mark = match files.get_xattr(caller, top, SOURCE_MARK).await {
             Err(Fault::NoAttribute) => None,
             mark => Some(text(&mark?)),
@@ -123,7 +132,7 @@ impl Run {
         self.pass.admit(source, &copy, mark.as_deref())?;
 
         files.create(caller, top, &self.probe, New::default()).await?;
-        if source::lies_beneath(path, &self.probe) {
+        if source::lies_beneath(path, &self.probe) || self.is_within(&from.top.handle, &from.place).await? {
             files.remove(caller, top, &self.probe, None).await?;
             let modified = Some(SetTime::To(listing.directory.modified));
             files.edit(caller, top, Edit { modified, ..Edit::default() }).await?;
@@ -135,6 +144,63 @@ impl Run {
                 .await?;
         }
         Ok(listing.directory)
+    }
+
+    /// Whether a mount shows a directory below the share's top. Its name cannot tell, as the old server's
+    /// export is often called what the share is. So the probe is put wherever that name could lead.
+    async fn is_within(&self, directory: &File, Place { served_as, .. }: &Place) -> Outcome<bool> {
+        let (files, caller) = (&self.files, &self.caller);
+        // Several workers may be here at once.
+        let probe = [&self.probe[..], entropy().to_string().as_bytes()].concat();
+        for start in 0..served_as.len() {
+            let Some(Attr { id, modified, .. }) = self.directory_at(&served_as[start..]).await? else {
+                continue;
+            };
+            files.create(caller, id, &probe, New::default()).await?;
+            let (handle, name) = (directory.try_clone(), probe.clone());
+            let shows = blocking(move || handle.map(|handle| source::has(handle, &name))).await;
+            files.remove(caller, id, &probe, None).await?;
+            files.edit(caller, id, Edit { modified: Some(SetTime::To(modified)), ..Edit::default() }).await?;
+            if shows.map_err(|cause| error!(Unavailable, "cannot look into the source: {cause}"))? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// It enters neither joined shares nor snapshots.
+    async fn directory_at(&self, names: &[Vec<u8>]) -> Outcome<Option<Attr>> {
+        let mut found: Option<Attr> = None;
+        for name in names {
+            match self
+                .files
+                .look_up(&self.caller, found.map_or(self.top, |attr| attr.id), name)
+                .await
+                .map(|found| found.file)
+            {
+                Ok(Some(attr))
+                    if attr.kind == FileKind::Directory
+                        && attr.id != self.top
+                        && (attr.id.share, attr.id.view) == (self.top.share, self.top.view) =>
+                {
+                    found = Some(attr);
+                }
+                Err(fault @ Fault::Storage(_)) => return Err(fault),
+                _ => return Ok(None),
+            }
+        }
+        Ok(found)
+    }
+
+    /// One of the attributes in which passes keep their notes.
+    async fn mark(&self, copy: &Attr, name: &[u8]) -> Outcome<Option<Vec<u8>>> {
+        if !copy.has_xattrs {
+            return Ok(None);
+        }
+        match self.files.get_xattr(&self.caller, copy.id, name).await {
+            Err(Fault::NoAttribute) => Ok(None),
+            value => value.map(Some),
+        }
     }
 }
 

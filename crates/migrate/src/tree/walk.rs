@@ -4,7 +4,7 @@
 //! end. A directory gets its mode and times last, when all in it has been done.
 
 use super::source::{self, Examined, Listed, Original};
-use super::{Run, blocking, is_reserved, text};
+use super::{Run, blocking, is_reserved, mount, text};
 use crate::pass::{Setback, Step, Trouble};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -20,7 +20,7 @@ const WORKERS: usize = 64;
 /// Each level holds a descriptor.
 const MOST_DEPTH: usize = 4096;
 const PAGE: u32 = 1024;
-/// On a directory at which the source had another file system mounted.
+/// On a directory at which the source had another file system mounted: which one.
 const MOUNT_MARK: &[u8] = b"varve.import.mount";
 
 /// A directory that is being worked on.
@@ -71,10 +71,22 @@ fn joined() -> Setback {
     Setback::failed("another share is joined there, and is left alone; import into that share by itself")
 }
 
+fn unmounted() -> Setback {
+    Setback::failed(
+        "a file system is no longer mounted there, or beneath it, so its copy is kept; mount it, or add --overwrite",
+    )
+}
+
+fn holds_excluded(name: &[u8]) -> Setback {
+    Setback::failed(format!(
+        "it is gone from the source, but is kept for the excluded {} beneath it; move or remove that in the share",
+        text(name)
+    ))
+}
+
 impl Run {
     pub(super) async fn walk(self: &Rc<Self>, top: Listed, before: Attr) -> Result<()> {
-        let mut copies = self.list(before.id).await.map_err(super::fatal)?;
-        copies.remove(&self.probe);
+        let copies = self.list(before.id).await.map_err(super::fatal)?;
         let top = self.open(None, Vec::new(), top, (before.id, Some(before)), copies);
         self.leave(top).await?;
         let mut workers = JoinSet::new();
@@ -141,14 +153,23 @@ impl Run {
         if parent.depth == MOST_DEPTH {
             return Err(Setback::failed(format!("it lies more than {MOST_DEPTH} directories deep")));
         }
-        let is_mount = listed.original.stat.id.0 != parent.original.stat.id.0;
-        if is_mount {
-            let (handle, probe) = (listed.handle.try_clone()?, self.probe.clone());
-            if blocking(move || source::has(handle, &probe)).await {
-                return Err(Setback::failed(
-                    "the share itself is mounted there; unmount it, or --exclude it",
-                ));
-            }
+        let is_other_device = listed.original.stat.id.0 != parent.original.stat.id.0;
+        let (handle, probe) = (listed.handle.try_clone()?, self.probe.clone());
+        // A joined share shows in a mount as any directory does.
+        let (has_probe, place) = blocking(move || {
+            let is_mount = is_other_device || mount::is_root(&handle);
+            (source::has(&handle, &probe), is_mount.then(|| mount::place(&handle, b"")).transpose())
+        })
+        .await;
+        let place = place?;
+        let is_within = async || match &place {
+            Some(place) => self.is_within(&listed.handle, place).await,
+            None => Ok(false),
+        };
+        if has_probe || is_within().await? {
+            return Err(Setback::failed(
+                "the share itself is mounted or joined there; undo that, or --exclude it",
+            ));
         }
         let before = copy.as_ref().and_then(|copy| copy.attr).filter(|attr| attr.kind == FileKind::Directory);
         let (attr, copies) = match before {
@@ -161,23 +182,20 @@ impl Run {
                 (self.files.create(&self.caller, parent.copy, name, new).await?.file, BTreeMap::new())
             }
         };
-        self.mind_mount(&attr, is_mount, !copies.is_empty()).await?;
+        self.mind_mount(&attr, place.map(|place| place.identity.into()), !copies.is_empty()).await?;
         Ok(self.open(Some(parent.clone()), name.to_vec(), listed, (attr.id, before), copies))
     }
 
-    /// A file system that is not mounted must not pass for one that was emptied.
-    async fn mind_mount(&self, copy: &Attr, is_mount: bool, has_entries: bool) -> Step<()> {
-        let was_mount = copy.has_xattrs
-            && self.files.list_xattrs(&self.caller, copy.id).await?.iter().any(|name| name == MOUNT_MARK);
-        if was_mount && !is_mount && has_entries && !self.pass.terms.overwrite {
-            return Err(Setback::failed(
-                "a file system is no longer mounted there, so its copy is kept; mount it, or add --overwrite",
-            ));
+    /// A file system that is not mounted, or has given way to another, must not pass for one that was emptied.
+    async fn mind_mount(&self, copy: &Attr, mounted: Option<Vec<u8>>, has_entries: bool) -> Step<()> {
+        let was = self.mark(copy, MOUNT_MARK).await?;
+        if was == mounted {
+            return Ok(());
         }
-        if was_mount != is_mount {
-            let value = is_mount.then(Vec::new);
-            self.files.set_xattr(&self.caller, copy.id, MOUNT_MARK, value, XattrMode::Any).await?;
+        if was.is_some() && has_entries && !self.pass.terms.overwrite {
+            return Err(unmounted());
         }
+        self.files.set_xattr(&self.caller, copy.id, MOUNT_MARK, mounted, XattrMode::Any).await?;
         Ok(())
     }
 
@@ -253,37 +271,52 @@ impl Run {
             after = page.entries.last().map_or(after, |entry| entry.cookie);
             all.extend(page.entries.into_iter().map(|entry| (entry.name.clone(), Box::new(entry))));
             if page.is_end {
+                all.retain(|name: &Vec<u8>, _| !name.starts_with(&self.probe));
                 return Ok(all);
             }
         }
     }
 
-    /// Takes a name out of the share, with all that lies beneath it.
+    /// Takes a name out of the share, with all beneath it that may go. It fails if anything must stay.
     pub(super) async fn remove(&self, directory: FileId, entry: &Entry) -> Step<()> {
         let unlink = async |directory, entry: &Entry| {
             self.files.remove(&self.caller, directory, &entry.name, None).await?;
             self.pass.count(|report| report.removed += 1);
-            Ok::<_, Setback>(())
+            Ok::<_, Fault>(())
         };
-        let mut stack = vec![(directory, entry.clone())];
-        while let Some((directory, entry)) = stack.last() {
-            entry.attr.ok_or_else(joined)?;
-            let (id, inside) = match entry.kind {
-                FileKind::Directory => (
-                    entry.id,
-                    self.files.list(&self.caller, entry.id, 0, WORKERS as u32, true).await?.entries,
-                ),
-                _ => (entry.id, Vec::new()),
+        let (mut stack, mut kept) = (vec![(directory, entry.clone(), false)], None);
+        while let Some((directory, entry, is_cleared)) = stack.pop() {
+            let Some(attr) = entry.attr else {
+                kept = Some(joined());
+                continue;
             };
-            if inside.is_empty() {
-                unlink(*directory, entry).await?;
-                stack.pop();
+            if is_cleared || entry.kind != FileKind::Directory {
+                match unlink(directory, &entry).await {
+                    Err(Fault::NotEmpty) if kept.is_some() => {}
+                    outcome => outcome?,
+                }
+                continue;
             }
-            let (folders, others): (Vec<_>, Vec<_>) =
-                inside.into_iter().partition(|entry| entry.kind == FileKind::Directory);
-            futures_util::future::try_join_all(others.iter().map(|entry| unlink(id, entry))).await?;
-            stack.extend(folders.into_iter().map(|entry| (id, entry)));
+            let (inside, mut files) = (self.list(attr.id).await?, Vec::new());
+            if !inside.is_empty()
+                && !self.pass.terms.overwrite
+                && self.mark(&attr, MOUNT_MARK).await?.is_some()
+            {
+                kept = Some(unmounted());
+                continue;
+            }
+            stack.push((directory, entry, true));
+            for (name, entry) in inside {
+                match entry.kind {
+                    _ if self.choices.excluded.contains(&name) => kept = Some(holds_excluded(&name)),
+                    FileKind::Directory => stack.push((attr.id, *entry, false)),
+                    _ => files.push(entry),
+                }
+            }
+            for some in files.chunks(WORKERS) {
+                futures_util::future::try_join_all(some.iter().map(|entry| unlink(attr.id, entry))).await?;
+            }
         }
-        Ok(())
+        kept.map_or(Ok(()), Err)
     }
 }

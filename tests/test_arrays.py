@@ -4,6 +4,7 @@ import os
 
 import pytest
 from data import check, fill
+from devices import system
 from harness import MIB, once_detached, wait_for
 
 ON_ARRAYS = ["pool", "create", "old", "--protect", "copies:1", "--class", "protected"]
@@ -83,6 +84,30 @@ def test_no_drive_becomes_protected_or_ordinary_by_accident(make_node):
     os.truncate(path, 512 * MIB)
     node.start()
     assert "only you can say" in node.problems()["stray_path"] and len(node.status()["drives"]) == 2
+    assert "only you can say" in node.refuses("drive", "add", path)
+    number = node.drive(plain)["id"]
+    node.stop()
+    away = plain.rename(node.root / "away.img")
+    node.start("--drive", path, "--drive", f"{node.root / 'more.img'},size=512M,sparse")
+    assert "only you can say" in node.problems()["stray_path"]
+    node.run("drive", "add", f"{plain},size=512M,sparse,protected")
+    node.run("drive", "add", away)
+    assert (node.drive(away)["id"], node.drive(away)["state"]) == (number, "up")
+
+
+def test_two_nodes_never_have_one_lun(make_cluster):
+    first, second, third = make_cluster().nodes
+    path, spec = lun(third)
+    third.run("drive", "add", spec)
+    # A copy stands for the second node's own path to the LUN, which no lock on the first's guards.
+    other = lun(second, "same")[0]
+    system("cp", "--sparse=always", path, other)
+    assert "may still be writing" in second.refuses("drive", "add", other)
+    third.stop()
+    second.run("drive", "add", other)
+    third.start("--drive", spec)
+    assert "has now" in third.problems()["stray_path"]
+    assert third.drive(other)["class"] == "protected"
 
 
 @pytest.mark.soak
@@ -103,12 +128,14 @@ def test_another_node_takes_the_lun_of_one_that_has_died(make_cluster):
     path, spec = lun(third)
     third.run("drive", "add", spec)
     first.run(*ON_ARRAYS)
+    create = ["volume", "create", "early", "1M", "--pool", "old"]
+    wait_for(lambda: first.run(*create, check=False).returncode == 0, "the other nodes to reach the LUN")
     data, ordinary = fill(first, "v", pool="old"), fill(first, "ordinary")
     third.kill()
     wait_for(
         lambda: {"pool_offline", "data_unreachable"} & first.problems().keys(), "the loss to be reported"
     )
     check(first, "ordinary", ordinary)
-    second.run("drive", "add", path)
+    wait_for(lambda: second.run("drive", "add", path, check=False).returncode == 0, "the lease to lapse")
     check(first, "v", data)
     assert first.drive(path)["class"] == "protected"

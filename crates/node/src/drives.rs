@@ -3,12 +3,12 @@
 //! Invariant: a drive leaves the map only when no store keeps anything on it.
 
 use crate::control::{Control, path_of};
-use crate::intake::{Found, seen_at};
+use crate::intake::{Found, UNDECLARED, seen_at};
 use crate::observe::Observed;
 use crate::platform::{DEFAULT_DRIVE_BYTES, DriveSpec};
 use crate::pools::fit_automatic;
 use std::collections::BTreeMap;
-use varve_cluster::{DriveClass, DriveId, DriveRecord, Flash, Map, NodeId};
+use varve_cluster::{DriveClass, DriveId, DriveRecord, Flash, LeaseRecord, Map, NodeId};
 use varve_drive::Health;
 use varve_io::{Progress, Result, error, fail};
 use varve_pool::{Tier, Tiers};
@@ -79,6 +79,39 @@ impl Control {
         Ok(())
     }
 
+    async fn check_let_go(&self, id: DriveId, holder: NodeId) -> Result<()> {
+        if self.records().get::<LeaseRecord>(&holder.0.to_string()).await?.is_some() {
+            fail!(Conflict, "{holder} has {id}, and may still be writing it; stop that node, and try again");
+        }
+        Ok(())
+    }
+
+    /// Takes a protected member from another node. The caller holds the turn.
+    async fn take_over(&self, spec: &DriveSpec, id: DriveId, holder: NodeId) -> Result<DriveId> {
+        // Only a table that is read after this is sure to be the holder's last.
+        self.check_let_go(id, holder).await?;
+        let changed =
+            || error!(Conflict, "{id} has changed meanwhile; see `varve drive list`, and try again");
+        let drive = match self.identify_from(spec, holder).await? {
+            Found::Member(drive) if drive.label().id() == id => drive,
+            Found::Unusable(error) | Found::Busy(error) => return Err(error),
+            _ => return Err(changed()),
+        };
+        self.check_let_go(id, holder).await?;
+        let take = |map: &mut Map| match self.other_holder(map, id) {
+            Some(other) if other != holder => Err(changed()),
+            _ => {
+                seen_at(map, id, spec, self.this());
+                Ok(())
+            }
+        };
+        // Nothing is written to it until the map says that it is this node's.
+        self.change_map(take).await?;
+        self.readmit(spec, drive)?;
+        self.note_map().await;
+        Ok(id)
+    }
+
     /// Takes a new drive, or takes back a member that was missing or had failed.
     pub async fn add_drive(
         &self,
@@ -112,6 +145,10 @@ impl Control {
         let turn = self.turn.lock().await;
         match self.identify(&spec).await? {
             Found::Unusable(error) | Found::Busy(error) => Err(error),
+            Found::Held(id, _) if replacing.is_some() => {
+                fail!(Conflict, "{} is {id} already; `varve drive add` takes it back", spec.path.display())
+            }
+            Found::Held(id, holder) => self.take_over(&spec, id, holder).await,
             Found::Member(drive) if replacing.is_some() => {
                 fail!(
                     Conflict,
@@ -126,6 +163,10 @@ impl Control {
             }
             Found::Free(opened) => {
                 drop(turn);
+                let was_here = |drive: &DriveRecord| !drive.is_of(None) && path_of(drive) == spec.path;
+                if spec.class.is_none() && self.map().drives_of(self.this()).any(was_here) {
+                    fail!(Conflict, "{}: {UNDECLARED}", spec.path.display());
+                }
                 self.check_size(&spec, opened.as_ref())?;
                 let size_bytes = opened.as_ref().map(|opened| opened.disk.size_bytes()).or(spec.size_bytes);
                 // A file that is yet to be made most likely has the class of the others.

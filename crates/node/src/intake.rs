@@ -24,6 +24,8 @@ pub enum Found {
     Unusable(Error),
     /// Something else has it open.
     Busy(Error),
+    /// A protected member that another node has, and may be writing by a path of its own.
+    Held(DriveId, NodeId),
 }
 
 /// A disk that is ready to be labelled.
@@ -51,6 +53,9 @@ pub async fn read_disk(
     Ok((opened, contents, drive))
 }
 
+pub const UNDECLARED: &str = "it is blank, and only you can say whether it is protected like the drive that was there; \
+     add it with ,protected or with its class";
+
 pub fn newer_format(spec: &DriveSpec, found: u32, known: u32) -> Error {
     error!(
         Invalid,
@@ -71,6 +76,11 @@ fn stale(spec: &DriveSpec) -> Error {
 impl Control {
     /// Fails if going on could do harm: the disk is newer than this node knows.
     pub async fn identify(&self, spec: &DriveSpec) -> Result<Found> {
+        self.identify_from(spec, self.this()).await
+    }
+
+    /// The same, where the node `former` is known to have let go of its drives.
+    pub async fn identify_from(&self, spec: &DriveSpec, former: NodeId) -> Result<Found> {
         let (map, path) = (self.map(), spec.path.display());
         crate::arrays::check_format(&map, spec)?;
         let (opened, contents, drive) = match read_disk(&*self.platform, spec).await {
@@ -88,8 +98,14 @@ impl Control {
                 if ahead && !broken(Fault::TrustStaleState) {
                     return Err(stale(spec));
                 }
+                let is_member = map.drive(label.id()).is_some_and(|member| member.serial == label.serial);
+                if let Some(holder) =
+                    self.other_holder(&map, label.id()).filter(|holder| is_member && *holder != former)
+                {
+                    return Ok(Found::Held(label.id(), holder));
+                }
                 match drive {
-                    _ if map.drive(label.id()).is_none_or(|member| member.serial != label.serial) => None,
+                    _ if !is_member => None,
                     Ok(drive) => {
                         crate::arrays::check_member(&map, label.id(), spec)?;
                         return Ok(Found::Member(drive));
@@ -119,6 +135,13 @@ impl Control {
             )),
             None => Found::Free(Some(opened)),
         })
+    }
+
+    /// The node that has a protected member, unless that is this one.
+    pub fn other_holder(&self, map: &Map, id: DriveId) -> Option<NodeId> {
+        map.drive(id)
+            .filter(|drive| !drive.is_of(None) && drive.host != self.this().0)
+            .map(|drive| NodeId(drive.host))
     }
 
     /// Whether the drive knows of anything that the cluster state does not.
@@ -190,7 +213,7 @@ impl Control {
     }
 
     /// Labels a disk and adds it to the map. It takes the place of the member `replacing`, or of
-    /// one that was last seen at the same path and is gone. The caller holds the turn.
+    /// one of its kind that was last seen at the same path and is gone. The caller holds the turn.
     pub async fn enlist(
         &self,
         Prepared { spec, disk }: Prepared,
@@ -226,7 +249,8 @@ impl Control {
         let join = |map: &mut Map| {
             for old in &mut map.drives {
                 let missing = old.host == record.host && !inventory.drives.contains_key(&DriveId(old.id));
-                let gone = missing && path_of(old) == spec.path && old.id != id.0;
+                let alike = old.is_of(None) == record.is_of(None);
+                let gone = missing && alike && path_of(old) == spec.path && old.id != id.0;
                 old.draining |= gone || replacing == Some(DriveId(old.id));
             }
             if let Err(at) = map.drives.binary_search_by_key(&id.0, |drive| drive.id) {

@@ -4,7 +4,7 @@
 //! changed nothing.
 
 use crate::control::{Control, path_of};
-use crate::intake::{Found, remembered, seen_at};
+use crate::intake::{Found, UNDECLARED, remembered, seen_at};
 use crate::platform::DriveSpec;
 use crate::report::Stray;
 use futures_util::future::join_all;
@@ -77,11 +77,19 @@ pub async fn take_drives(control: &Control, mut specs: Vec<DriveSpec>, progress:
         let expected = absent.contains(&spec.path);
         match found {
             Found::Member(drive) => members.push((control.readmit(&spec, drive)?, spec)),
-            Found::Free(Some(_)) if at >= given && crate::arrays::was_at(&map, &spec.path) => stray(
+            Found::Held(id, holder) => stray(
                 spec.path,
-                "it is blank, and only you can say whether it is protected like the drive that was there"
-                    .to_owned(),
+                format!(
+                    "it is {id}, which {holder} has now; to take it back, stop that node and run `varve drive add`"
+                ),
             ),
+            Found::Free(opened)
+                if spec.class.is_none()
+                    && (at < given || opened.is_some())
+                    && crate::arrays::was_at(&map, &spec.path) =>
+            {
+                stray(spec.path, UNDECLARED.to_owned());
+            }
             Found::Free(opened) if at < given || (expected && opened.is_some()) => {
                 match control.check_size(&spec, opened.as_ref()) {
                     Ok(()) => fresh.push((spec, opened, expected)),
@@ -97,7 +105,12 @@ pub async fn take_drives(control: &Control, mut specs: Vec<DriveSpec>, progress:
 
     // Drives that fail now degrade their pools, and do not stop the node.
     let moved = |map: &mut Map| {
-        members.iter().for_each(|(id, spec)| seen_at(map, *id, spec, control.this()));
+        for (id, spec) in &members {
+            if let Some(holder) = control.other_holder(map, *id) {
+                fail!(Unavailable, "{holder} has just taken {id}");
+            }
+            seen_at(map, *id, spec, control.this());
+        }
         for drive in &mut map.drives {
             drive.path = followed.get(&drive.id).unwrap_or(&drive.path).clone();
         }

@@ -1,5 +1,6 @@
 """`varve bench`, on tiny data for a moment. Nothing here asserts a speed."""
 
+import fcntl
 import json
 import re
 import signal
@@ -214,8 +215,8 @@ def test_mistakes_are_refused_before_any_load(node, tmp_path):
     assert tenants(node) == ["default"]
 
 
-def refused_drive(path):
-    done = varve("bench", "drive", path, *BRIEFLY, check=False)
+def refused_drive(path, *flags):
+    done = varve("bench", "drive", path, *BRIEFLY, *flags, check=False)
     assert done.returncode == 1
     return done.stderr
 
@@ -229,6 +230,11 @@ def test_a_drive_must_be_blank_and_is_left_blank(make_node, tmp_path):
     assert "no such file" in refused_drive(tmp_path / "none.img")
 
     path.write_bytes(blank)
+    for lock in [fcntl.flock, lambda file, how: fcntl.lockf(file, how, 1, 100)]:
+        with open(path, "rb") as file:
+            lock(file, fcntl.LOCK_SH)
+            assert "in use" in refused_drive(path)
+            assert "in use" in refused_drive(tmp_path, "--save", path)
     with measuring("bench", "drive", path, "--age=0", "--rates=20", "--seconds=900") as process:
         process.send_signal(signal.SIGINT)
         assert process.wait(PATIENCE_SECONDS) == 1 and path.read_bytes() == blank
@@ -241,6 +247,7 @@ def test_a_drive_must_be_blank_and_is_left_blank(make_node, tmp_path):
     node = make_node(drives=1)
     assert "in use" in refused_drive(node.drives[0])
     node.stop()
+    assert "too large" in refused_drive(path, "--html", node.drives[0])
     assert "is a Varve drive" in refused_drive(node.drives[0])
 
 

@@ -1,14 +1,16 @@
 //! A drive that a benchmark may write to.
 //!
-//! Invariant: nothing is written until no one else can open the drive as Varve does, both its ends are
-//! blank, and the whole area has been read and holds only zeros or blocks of a benchmark that was
-//! killed. The ends are never written, so the drive counts as blank at every moment.
+//! Invariant: nothing is written until no one else can open the drive as Varve or QEMU does, both its
+//! ends are blank, and the whole area has been read and holds only zeros or blocks of a benchmark that
+//! was killed. The ends are never written, so the drive counts as blank at every moment.
 
 use crate::job::{Job, Length, Outcome, Subject};
 use crate::load::disk::Area;
 use crate::load::{Connect, Load, Perform, Seat};
 use crate::noise::{Random, is_noise};
 use crate::{BLOCK_BYTES, Workload};
+use std::fs::File;
+use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::sync::Arc;
 use varve_drive::Contents;
@@ -23,6 +25,7 @@ const DEFAULT_FILE_BYTES: u64 = 1 << 30;
 
 pub struct BlankDrive {
     disk: Arc<FileDisk>,
+    _lock: Option<File>,
     pub area_bytes: u64,
     /// It is a file without a name, which vanishes with this process.
     pub is_scratch_file: bool,
@@ -43,6 +46,27 @@ fn scratch_file(directory: &Path, size_bytes: u64) -> Result<FileDisk> {
     disk
 }
 
+/// QEMU locks ranges of its images, which the disk's own `flock` does not notice.
+fn lock_ranges(path: &Path) -> Result<Option<File>> {
+    /// NFS and SMB have one kind of lock, so there the disk's is enough, and would stand in the way.
+    const ONE_KIND: [u32; 3] = [0x6969, 0xff53_4d42, 0xfe53_4d42];
+    let file = File::options().write(true).open(path);
+    let file = file.map_err(|cause| error!(Invalid, "{}: {cause}", path.display()))?;
+    if rustix::fs::fstatfs(&file).is_ok_and(|host| ONE_KIND.contains(&(host.f_type as u32))) {
+        return Ok(None);
+    }
+    let whole = libc::flock { l_type: libc::F_WRLCK as _, l_whence: 0, l_start: 0, l_len: 0, l_pid: 0 };
+    // SAFETY: the descriptor is open, and the call only reads the structure, which outlives it.
+    if unsafe { libc::fcntl(file.as_raw_fd(), libc::F_OFD_SETLK, &raw const whole) } != 0 {
+        let cause = std::io::Error::last_os_error();
+        if matches!(cause.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) {
+            fail!(Conflict, "{} is in use: another program, such as QEMU, has locked it", path.display());
+        }
+        fail!(Unavailable, "{} cannot be locked: {cause}", path.display());
+    }
+    Ok(Some(file))
+}
+
 impl BlankDrive {
     /// Takes a device, a file, or a directory for a scratch file. `progress` gets the bytes read and to be read.
     pub async fn open(path: &Path, size_bytes: Option<u64>, progress: &dyn Fn(u64, u64)) -> Result<Self> {
@@ -56,6 +80,7 @@ impl BlankDrive {
             }
             false => FileDisk::open(path, false)?,
         };
+        let lock = if is_scratch_file { None } else { lock_ranges(path)? };
         let (path, room_bytes) = (path.display(), disk.size_bytes().saturating_sub(2 * END_BYTES));
         let unreadable = |cause| error!(Unavailable, "{path} cannot be read: {cause}");
         let advice =
@@ -81,7 +106,7 @@ impl BlankDrive {
                 has_leftovers = true;
             }
         }
-        Ok(Self { disk: Arc::new(disk), area_bytes, is_scratch_file, has_leftovers })
+        Ok(Self { disk: Arc::new(disk), _lock: lock, area_bytes, is_scratch_file, has_leftovers })
     }
 
     pub fn size_bytes(&self) -> u64 {

@@ -4,6 +4,8 @@ use super::flags::Reporting;
 use crate::args;
 use crate::error::{Context, Error, Result};
 use crate::output::{self, Output};
+use rustix::fs::{FlockOperation, fcntl_lock, flock};
+use rustix::io::Errno;
 use std::fs::{File, OpenOptions};
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -31,7 +33,6 @@ impl Compare {
         let comparison =
             Comparison::new([&self.a, &self.b].map(|path| path.display().to_string()), [&a, &b])?;
         if let Some(path) = &self.html {
-            check_writable(path)?;
             write(path, &comparison.page())?;
         }
         output.show(&comparison, comparison.lines())?;
@@ -48,15 +49,32 @@ fn read(path: &Path) -> Result<Report> {
 }
 
 fn write(path: &Path, text: &str) -> Result<()> {
+    check_writable(path)?;
     std::fs::write(path, text).context(format!("cannot write {}", path.display()))
 }
 
-/// It leaves all as it was.
+/// Nodes lock whole files, and QEMU ranges. Each is tried by itself, as over NFS they are one kind.
+fn is_locked(path: &Path) -> std::io::Result<bool> {
+    let (open, how) =
+        (|| OpenOptions::new().write(true).open(path), FlockOperation::NonBlockingLockExclusive);
+    let whole = flock(open()?, how);
+    Ok([whole, fcntl_lock(open()?, how)]
+        .iter()
+        .any(|tried| matches!(*tried, Err(Errno::AGAIN | Errno::ACCESS))))
+}
+
+/// It leaves all as it was. A slip among the arguments must not put a report on a drive.
 fn check_writable(path: &Path) -> Result<()> {
+    let refuse = |why| Err(Error::invalid(format!("{} {why}", path.display())));
     let tried = match std::fs::metadata(path) {
-        Ok(found) if found.is_file() => OpenOptions::new().write(true).open(path).map(drop),
-        // A slip among the arguments must not put a report on a drive.
-        Ok(_) => return Err(Error::invalid(format!("{} is not a plain file", path.display()))),
+        Ok(found) if !found.is_file() => return refuse("is not a plain file"),
+        Ok(found) if found.len() > MOST_REPORT_BYTES as u64 => {
+            return refuse("is too large to be an earlier report; name another file");
+        }
+        Ok(_) => match is_locked(path) {
+            Ok(true) => return refuse("is in use; name another file"),
+            tried => tried.map(drop),
+        },
         Err(_) => File::create_new(path).and_then(|_| std::fs::remove_file(path)),
     };
     tried.context(format!("cannot write {}", path.display()))

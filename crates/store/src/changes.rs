@@ -10,9 +10,7 @@ use bytes::Bytes;
 use std::ops::Range;
 use varve_io::Result;
 
-/// One call takes about this many versions from a layer or a run, and reads this many of a run's pages.
-pub(crate) const MOST_VERSIONS: usize = 512;
-pub(crate) const MOST_PAGES: usize = 256;
+const MOST_VERSIONS: usize = 512;
 
 /// One more than the highest generation in a leaf, or zero if that is not known.
 #[derive(Clone, Copy)]
@@ -26,7 +24,7 @@ impl Newest {
 
 /// Picks the versions of one dataset that `to` sees, or those that only one of two moments sees.
 pub(crate) struct Filter<'a> {
-    pub dataset: &'a Dataset,
+    dataset: &'a Dataset,
     from: Option<Moment>,
     to: Moment,
     /// The two agree on every generation up to this.
@@ -49,6 +47,11 @@ impl<'a> Filter<'a> {
 }
 
 impl Store {
+    /// One call takes about this many versions from a layer or a run, and reads this many of a run's pages.
+    fn step(&self) -> usize {
+        MOST_VERSIONS.min(self.0.resources.tuning.layer_entries.div_ceil(8))
+    }
+
     /// The first ranges of keys from `start` on that may differ at `to` from what they were at `from`, or from
     /// nothing; and where to go on, unless the dataset is done. They are in order, and none overlaps another.
     pub async fn changed_blocks(
@@ -58,7 +61,9 @@ impl Store {
         to: Moment,
     ) -> Result<(Vec<Range<Key>>, Option<Key>)> {
         self.check()?;
-        Box::pin(self.0.reader().changed_blocks(start, from, to)).await.map_err(|error| self.explain(error))
+        Box::pin(self.0.reader().changed_blocks(start, from, to, self.step()))
+            .await
+            .map_err(|error| self.explain(error))
     }
 
     /// The same for the keys of rows, between two moments.
@@ -70,7 +75,7 @@ impl Store {
         to: Moment,
     ) -> Result<(Vec<Bytes>, Option<Vec<u8>>)> {
         self.check()?;
-        Box::pin(self.0.reader().changed_rows(dataset, start, from, to))
+        Box::pin(self.0.reader().changed_rows(dataset, start, from, to, self.step()))
             .await
             .map_err(|error| self.explain(error))
     }

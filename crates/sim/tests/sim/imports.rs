@@ -73,7 +73,7 @@ impl Model {
                 true => volume.zero(start as u64, length as u64).await,
                 false => volume.write(start as u64, vec![byte; length].into()).await,
             };
-            changed.map(|()| Ok(self.0.borrow_mut()[0][range].fill(byte)))
+            changed.inspect(|()| self.0.borrow_mut()[0][range].fill(byte)).map(Ok)
         };
         match outcome {
             Err(error) if error.kind == ErrorKind::Damaged && (was_away || source.is_away.get()) => Ok(()),

@@ -2,7 +2,7 @@
 
 use super::{Entry, Run};
 use crate::catalog::Moment;
-use crate::changes::{Filter, MOST_PAGES, MOST_VERSIONS, Newest};
+use crate::changes::{Filter, Newest};
 use crate::key::Key;
 use crate::view::Reader;
 use std::ops::Range;
@@ -15,11 +15,12 @@ impl Reader<'_> {
         run: &Run,
         keys: Range<Key>,
         filter: &Filter<'_>,
+        step: usize,
         found: &mut Vec<Entry>,
     ) -> Result<Key> {
-        let (start, most, mut pages) = (keys.start.max(run.floor), found.len() + MOST_VERSIONS, 0);
+        let (start, most, mut pages) = (keys.start.max(run.floor), found.len() + step, 0);
         for section in run.from(start).iter().take_while(|section| start.max(section.start) < keys.end) {
-            if pages >= MOST_PAGES && section.start > start {
+            if pages >= step && section.start > start {
                 return Ok(section.start);
             }
             let directory = self.page(section.blob, section.directory()).await?;
@@ -28,7 +29,7 @@ impl Reader<'_> {
                 let last = directory.get(leaf);
                 if filter.may_pick(Newest(last.generation as u32)) {
                     let page = self.page(section.blob, leaf as u32).await?;
-                    if (pages >= MOST_PAGES || found.len() >= most) && page.get(0).key > start {
+                    if (pages >= step || found.len() >= most) && page.get(0).key > start {
                         return Ok(page.get(0).key.min(keys.end));
                     }
                     pages += 1;
@@ -50,6 +51,7 @@ impl Reader<'_> {
         start: Key,
         from: Option<Moment>,
         to: Moment,
+        step: usize,
     ) -> Result<(Vec<Range<Key>>, Option<Key>)> {
         let (id, mut found) = (start.dataset(), Vec::new());
         let mut end = Key::all_of(id).end;
@@ -59,7 +61,7 @@ impl Reader<'_> {
             let (filter, mut keys) =
                 (Filter::new(dataset, from, to), start.within(dataset.id())..end.within(dataset.id()));
             for layer in self.view.layers.iter().filter(|layer| filter.picks(layer.generation)) {
-                let most = found.len() + MOST_VERSIONS;
+                let most = found.len() + step;
                 layer.scan(keys.clone(), |entry| {
                     if found.len() >= most {
                         keys.end = entry.key;
@@ -70,7 +72,7 @@ impl Reader<'_> {
                 });
             }
             for run in &self.view.tree.runs {
-                keys.end = self.pick(run, keys.clone(), &filter, &mut found).await?;
+                keys.end = self.pick(run, keys.clone(), &filter, step, &mut found).await?;
             }
             end = keys.end.within(id);
         }

@@ -2,7 +2,7 @@
 
 use super::{DATASET_BYTES, Run, full_key};
 use crate::catalog::Moment;
-use crate::changes::{Filter, MOST_PAGES, MOST_VERSIONS, Newest};
+use crate::changes::{Filter, Newest};
 use crate::key::DatasetId;
 use crate::view::Reader;
 use bytes::Bytes;
@@ -17,14 +17,15 @@ impl Reader<'_> {
         run: &Run,
         Range { start, end }: Range<Bytes>,
         filter: &Filter<'_>,
+        step: usize,
         found: &mut BTreeSet<Bytes>,
     ) -> Result<Bytes> {
-        let (start, most, mut pages) = (start.max(run.floor.clone()), found.len() + MOST_VERSIONS, 0);
+        let (start, most, mut pages) = (start.max(run.floor.clone()), found.len() + step, 0);
         for section in run.from(&start) {
             let directory = self.leaf(section.blob, section.directory..section.blob.pages()).await?;
             pages += 1;
             for at in directory.seek(&start)..directory.len() {
-                let (last, is_enough) = (directory.get(at), pages >= MOST_PAGES || found.len() >= most);
+                let (last, is_enough) = (directory.get(at), pages >= step || found.len() >= most);
                 let newest = last.value.and_then(|value| Some(u32::from_le_bytes(*value.first_chunk()?)));
                 if is_enough || filter.may_pick(Newest(newest.unwrap_or(0))) {
                     let leaf = self.listed_leaf(section, &directory, at).await?;
@@ -53,6 +54,7 @@ impl Reader<'_> {
         start: &[u8],
         from: Moment,
         to: Moment,
+        step: usize,
     ) -> Result<(Vec<Bytes>, Option<Vec<u8>>)> {
         let Some(dataset) = self.view.catalog.get(id) else { return Ok((vec![], None)) };
         let (start, beyond) =
@@ -60,12 +62,12 @@ impl Reader<'_> {
         let (filter, mut end, mut found) =
             (Filter::new(dataset, Some(from), to), beyond.clone(), BTreeSet::new());
         for layer in self.view.layers.iter().filter(|layer| filter.picks(layer.generation)) {
-            let rows = layer.rows_from(&start, MOST_VERSIONS + 1);
-            end = rows.get(MOST_VERSIONS).map_or(&end, |unread| (&unread.key).min(&end)).clone();
+            let rows = layer.rows_from(&start, step + 1);
+            end = rows.get(step).map_or(&end, |unread| (&unread.key).min(&end)).clone();
             found.extend(rows.into_iter().map(|row| row.key));
         }
         for run in &self.view.tree.rows {
-            end = self.pick_rows(run, start.clone()..end, &filter, &mut found).await?;
+            end = self.pick_rows(run, start.clone()..end, &filter, step, &mut found).await?;
         }
         let keys = found.into_iter().take_while(|key| *key < end).map(|key| key.slice(DATASET_BYTES..));
         Ok((keys.collect(), (end != beyond).then(|| end[DATASET_BYTES..].to_vec())))

@@ -211,10 +211,9 @@ pub async fn page(node: &Node, watch: &Watch) -> String {
     });
     page.family("forecast_seconds", "The time until a limit is expected to be reached", ahead);
 
-    let is_whole = datasets.as_ref().is_ok_and(|datasets| datasets.iter().all(|dataset| dataset.online));
     let datasets: BTreeMap<_, _> =
         datasets.iter().flatten().filter(|found| found.online).map(|found| (found.identity, found)).collect();
-    let totals = watch.totals(|identity| !is_whole || datasets.contains_key(&identity));
+    let totals = watch.totals();
     let labels = |found: &DatasetInfo| {
         vec![("dataset", found.name.clone()), ("kind", word(found.kind)), ("tenant", found.tenant.clone())]
     };

@@ -20,7 +20,7 @@ use crate::wire;
 use futures_util::{StreamExt, stream};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -37,6 +37,7 @@ const TICK: Duration = Duration::from_secs(2);
 /// A report costs every node some work, so it is made only every so many ticks.
 const TICKS_PER_REPORT: u64 = 5;
 const TICKS_PER_DAY: u64 = 86_400 / TICK.as_secs();
+const FORGET_EVERY: Duration = Duration::from_secs(3600);
 const NODES_AT_ONCE: usize = 64;
 /// What follows it is for the node's load generator.
 pub(crate) const BENCH_TOPIC: &str = "bench ";
@@ -124,6 +125,7 @@ impl Watch {
         let (alerts, queue) = tokio::sync::mpsc::channel(webhooks::MOST_QUEUED);
         tasks.spawn(webhooks::deliver(watch.node.clone(), queue));
         tasks.spawn(watch.clone().run(alerts));
+        tasks.spawn(watch.clone().forget_deleted());
         tasks.spawn(watch.clone().keep_schedules());
         tasks.spawn(varve_mirror::drive(watch.node.clone()));
         if let Some(program) = smartctl {
@@ -260,11 +262,25 @@ impl Watch {
         self.state().summary.reading.clone()
     }
 
-    /// Of this node, since it started. It forgets the datasets for which `exists` is false.
-    pub(crate) fn totals(&self, exists: impl Fn(u64) -> bool) -> BTreeMap<u64, Counts> {
-        let mut state = self.state();
-        state.totals.retain(|&dataset, _| dataset == load::WHOLE_NODE || exists(dataset));
-        state.totals.clone()
+    /// Of this node, since it started.
+    pub(crate) fn totals(&self) -> BTreeMap<u64, Counts> {
+        self.state().totals.clone()
+    }
+
+    /// Drops the totals of datasets that have been deleted, whenever it can be told which those are.
+    async fn forget_deleted(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(FORGET_EVERY).await;
+            let mut gone = BTreeSet::from_iter(self.state().totals.keys().copied());
+            gone.remove(&WHOLE_NODE);
+            if !gone.is_empty()
+                && let Ok(datasets) = self.node.datasets(None, None).await
+                && datasets.iter().all(|dataset| dataset.online)
+            {
+                datasets.iter().for_each(|dataset| _ = gone.remove(&dataset.identity));
+                self.state().totals.retain(|dataset, _| !gone.contains(dataset));
+            }
+        }
     }
 
     fn with_standing<T: Default>(&self, look: impl FnOnce(&Standing, &history::History) -> T) -> T {

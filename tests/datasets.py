@@ -1,4 +1,4 @@
-"""A volume, a share and a bucket that are changed at random and read back whole, each through its protocol."""
+"""A volume, a share and a bucket that are changed at random and read back, each through its protocol."""
 
 import hashlib
 import random

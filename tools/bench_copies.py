@@ -15,7 +15,7 @@ SETTLE_SECONDS = 4
 
 
 def increment(node: Node, name: str, stream: Path, change: Callable[[], object]) -> dict[str, float]:
-    """Makes a change to a dataset that has a copy, and measures the stream that brings the copy up to date."""
+    """Makes a change to a dataset that has a copy, and measures the stream that carries it there."""
     base = node.ask("snapshot", "list", name)["snapshots"][-1]["name"]
     change()
     node.ask("snapshot", "create", f"{name}@{base}x")

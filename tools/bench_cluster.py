@@ -3,6 +3,7 @@
 Invariant: whatever is started here is ended, by its process id, when its `with` block ends.
 """
 
+import statistics
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -16,6 +17,7 @@ from bench_rig import MIB, Node
 
 POLL_SECONDS = 0.5
 WAIT_LIMIT_SECONDS = 900
+ENDURANCE_PARTS = 6
 
 
 @dataclass(frozen=True)
@@ -123,3 +125,43 @@ def rates_around_a_repair(
         "rebuilt, MiB": rebuilt_bytes / MIB,
         "repair time, s": took,
     }
+
+
+def endure(nodes: list[Node], volume_bytes: int, seconds: int) -> dict[str, dict[str, float]]:
+    """Random writes through the owner, without a pause. Gives figures for each part of the time."""
+    owner, part_seconds = nodes[0], seconds / ENDURANCE_PARTS
+    log = owner.log.with_name("longest")
+    logging = [f"--write_lat_log={log}", "--log_avg_msec=1000", "--log_max_value=1"]
+    command = owner.fio_command("randwrite", "4k", 32, volume_bytes, *rig.lasting(seconds), *logging)
+    parts = []
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as client:
+        try:
+            began = time.monotonic()
+            for part in range(ENDURANCE_PARTS):
+                before, samples = owner.counters(), []
+                while not samples or time.monotonic() - began < (part + 1) * part_seconds:
+                    samples.append([node.rss_mib() for node in nodes])
+                    time.sleep(POLL_SECONDS)
+                counted = owner.counters_since(before)
+                parts.append(
+                    {
+                        "IOPS": counted["client_written_bytes"] / 4096 / part_seconds,
+                        "bytes cleaned for each written": counted["cleaned_bytes"]
+                        / counted["client_written_bytes"],
+                        "owner's mean RSS, MiB": statistics.mean(own for own, *_ in samples),
+                        "owner's highest RSS, MiB": max(own for own, *_ in samples),
+                        "another node's highest RSS, MiB": max(max(others) for _, *others in samples),
+                        "longest write, ms": 0.0,
+                    }
+                )
+            job = rig.first_job(client.communicate()[0])
+        finally:
+            client.kill()
+    if client.returncode or job["error"]:
+        raise SystemExit(f"bench: a write failed, with error {job['error']}")
+    for line in log.with_name(f"{log.name}_lat.1.log").read_text().splitlines():
+        at_ms, longest_ns = map(int, line.split(",")[:2])
+        figures = parts[min(int(at_ms / 1000 / part_seconds), ENDURANCE_PARTS - 1)]
+        figures["longest write, ms"] = max(figures["longest write, ms"], longest_ns / 1e6)
+    print(f"The longest write of all took {job['write']['lat_ns']['max'] / 1e6:.0f} ms.")
+    return {f"to {(part + 1) * part_seconds:.0f} s": figures for part, figures in enumerate(parts)}

@@ -122,7 +122,13 @@ class Node:
         self.uri = self.ask("volume", "create", "vol", f"{size_bytes // MIB}M", "--pool", POOL)["uris"][0]
 
     def peak_rss_mib(self) -> float:
-        return int(self._proc("status").split("VmHWM:")[1].split()[0]) / 1024
+        return self._status_mib("VmHWM")
+
+    def rss_mib(self) -> float:
+        return self._status_mib("VmRSS")
+
+    def _status_mib(self, field: str) -> float:
+        return int(self._proc("status").split(f"{field}:")[1].split()[0]) / 1024
 
     def cpu_seconds(self) -> float:
         user, system = self._proc("stat").rpartition(")")[2].split()[11:13]
@@ -142,8 +148,13 @@ class Node:
     def fio(self, pattern: str, block: str, depth: int, size_bytes: int, *options: str) -> Rate:
         """Runs one workload. Without options it visits each block of `size_bytes` once."""
         output = run(*self.fio_command(pattern, block, depth, size_bytes, *options))
-        side = json.loads(output[output.index("{") :])["jobs"][0][pattern.removeprefix("rand")]
+        side = first_job(output)[pattern.removeprefix("rand")]
         return Rate(side["iops"], side["bw"] / 1024, side["lat_ns"]["percentile"]["99.990000"] / 1e3)
+
+
+def first_job(output: str) -> Any:
+    """From fio's JSON, which its warnings may precede."""
+    return json.loads(output[output.index("{") :])["jobs"][0]
 
 
 def lasting(seconds: int) -> list[str]:

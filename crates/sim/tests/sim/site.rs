@@ -66,6 +66,8 @@ pub struct Site {
     pub machine: Machine,
     pub state: RefCell<Arc<Memory>>,
     pub disks: Vec<DiskId>,
+    /// Few, so that runs are many and a stream has many steps.
+    pub layer_entries: usize,
 }
 
 pub struct Served {
@@ -94,7 +96,7 @@ impl Site {
         let disks: Vec<_> = (0..drives).map(|_| machine.new_disk(8 << 20, 512)).collect();
         disks.iter().enumerate().for_each(|(drive, disk)| machine.plug(&path(drive), *disk));
         disks[flashes..].iter().for_each(|disk| machine.set_spinning(*disk));
-        let site = Self { machine, state: RefCell::default(), disks };
+        let site = Self { machine, state: RefCell::default(), disks, layer_entries: 64 };
         let make = async {
             let node = site.start((0..drives).map(spec).collect()).await?;
             let pool = own.is_some().then_some("own");
@@ -139,7 +141,7 @@ impl Site {
             layer_bytes: 1 << 20,
             gateway_bytes: 0,
             tuning: Tuning {
-                layer_entries: 64,
+                layer_entries: self.layer_entries,
                 page_rows: 16,
                 section_leaves: 4,
                 merge_stacks: 256,

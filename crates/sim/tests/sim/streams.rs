@@ -140,7 +140,8 @@ fn a_copy_equals_each_snapshot_through_rollbacks_merges_and_power_cuts() {
 
 #[test]
 fn an_increment_reads_little_of_a_large_index() {
-    let site = Site::new(0, 1, 1);
+    // Its steps are then as long as a real node's. Each step makes a frame.
+    let site = Site { layer_entries: 4096, ..Site::new(0, 1, 1) };
     let checked = site.serve(async |served| {
         let (node, (store, key, _)) = (&served.node, locate(served, "v").await?);
         let row =
@@ -166,7 +167,7 @@ fn an_increment_reads_little_of_a_large_index() {
         // The two trees have 38 leaves each, and a directory for every four.
         let read = pages().await - before;
         ensure!(
-            end == Position::End && pack.len() < 200 && read < 45,
+            end == Position::End && pack.len() < 200 && (20..45).contains(&read),
             "it has read {read} pages, for {} bytes",
             pack.len()
         );

@@ -1,5 +1,6 @@
 """`varve import` of a volume, which serves while it is copied."""
 
+import json
 import os
 import subprocess
 from contextlib import contextmanager, suppress
@@ -159,3 +160,39 @@ def test_a_source_that_changes_stops_the_import_until_it_is_vouched_for(make_loo
     node.run("import", "set", "disk", "--source", device, "--rate", "off")
     node.run("import", "wait", "disk")
     check(node, "disk", contents)
+
+
+def test_a_client_that_overwrites_a_bad_sector_gets_the_import_past_it(make_node, tmp_path):
+    node, image, port = make_node(drives=1), tmp_path / "old.img", free_port()
+    model, bad = bytearray(make_image(image, 4 * MIB)), 3 * MIB + 64 * KIB
+    rule = {"event": "none", "iotype": "read", "errno": 5, "sector": bad // 512}
+    failing = {
+        "driver": "blkdebug",
+        "inject-error": [rule],
+        "image": {"driver": "file", "filename": str(image)},
+    }
+    with qemu_nbd("json:" + json.dumps({"driver": "raw", "file": failing}), port, "--persistent") as url:
+        node.run("import", url, "disk")
+        assert "Input/output" in wait_for(lambda: node.problems().get("import_stalled"), "the stall to show")
+        model[bad : bad + 4 * KIB] = noise("mended", 4 * KIB)
+        node.connect("disk").pwrite(model[bad : bad + 4 * KIB], bad)
+        check(node, "disk", bytes(model))
+        node.run("import", "wait", "disk")
+    check(node, "disk", bytes(model))
+
+
+@pytest.mark.soak
+def test_an_import_goes_on_at_whichever_node_owns_the_volume(make_cluster, tmp_path):
+    cluster, image = make_cluster(), tmp_path / "old.img"
+    reader, owner, gateway = cluster.nodes
+    source = make_image(image, 32 * MIB)
+    reader.run("import", image, "disk", "--rate", "256K")
+    reader.run("volume", "allow", "disk", "--add", reader.clients)
+    reader.run("volume", "move", "disk", "--node", owner.name)
+    load = load_on(gateway, "disk", source)
+    load.during(owner.kill)
+    assert progress(gateway)["done_bytes"] < len(source)
+    gateway.run("import", "set", "disk", "--rate", "off")
+    load.during(lambda: gateway.run("import", "wait", "disk"))
+    image.unlink()
+    load.verify()

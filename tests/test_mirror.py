@@ -202,3 +202,18 @@ def test_only_a_peer_is_heard_and_only_about_its_own_replicas(make_node):
     assert "does not know this cluster" in near.refuses("mirror", "sync", "db")
     pair(near, far)
     near.run("mirror", "sync", "db")
+
+
+@pytest.mark.soak
+def test_a_first_copy_that_cannot_end_keeps_its_snapshot_and_can_be_given_up(make_node):
+    near, far = make_node(drives=1), make_node(drives=1, drive_size="64M")
+    pair(near, far)
+    fill(near, "db", 72 * MIB)
+    near.run("snapshot", "create", "db@old")
+    assert "full" in near.refuses("mirror", "create", "db", "far", "--wait")
+    assert "cannot be deleted" in near.refuses("snapshot", "delete", "db@old")
+    assert len(Volume(near, "db").snapshots()) == 2, "no snapshots pile up"
+    near.run("mirror", "delete", "db")
+    assert "nothing to serve" in far.refuses("mirror", "promote", "db")
+    far.run("mirror", "delete", "db")
+    assert far.json("volume", "list")["volumes"] == []

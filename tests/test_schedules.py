@@ -3,12 +3,18 @@
 import itertools
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from datasets import KINDS, Volume
 from harness import wait_for
 
 
-def test_snapshots_taken_together_keep_the_order_of_writes(node):
+@pytest.mark.parametrize("is_spread", [False, pytest.param(True, marks=pytest.mark.soak)])
+def test_snapshots_taken_together_keep_the_order_of_writes(make_node, make_cluster, is_spread):
+    nodes = make_cluster().nodes if is_spread else [make_node()]
+    node = nodes[0]
     volume, share, bucket = datasets = [kind(node, kind.kind).create() for kind in KINDS]
+    for dataset, owner in zip(datasets, nodes if is_spread else [], strict=False):
+        node.run(dataset.kind, "move", dataset.name, "--node", owner.name)
     handle, nfs, s3, counts = node.connect("volume"), share.client(), bucket.client(), []
     file = nfs.create(nfs.mount("/share"), "count")
 
@@ -78,3 +84,13 @@ def test_a_schedule_takes_and_prunes_only_its_own_snapshots(make_node):
     daily = [name for name in db.snapshots() if name.startswith("auto-slow-")]
     assert daily and all(name.endswith("-000000") for name in daily)
     assert [found["name"] for found in node.json("schedule", "list")["schedules"]] == ["slow"]
+
+
+def test_a_dataset_that_has_taken_a_schedules_name_does_not_stop_the_others(make_node):
+    node = make_node(drives=1)
+    first, second = Volume(node, "first").create(), Volume(node, "second").create()
+    node.run("schedule", "set", "all", "first", "--weekly", "2")
+    [taken] = wait_for(first.snapshots, "a first snapshot")
+    node.run("schedule", "set", "all", "first", "second", "--weekly", "2")
+    # Unless a week has just begun.
+    assert wait_for(second.snapshots, "one of the other") in ([f"{taken}-alone"], first.snapshots()[1:])

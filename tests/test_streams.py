@@ -191,3 +191,19 @@ def test_commands_reach_a_node_over_https_if_they_trust_it(make_node):
         remote | {"VARVE_CA": node.dir},
     ]:
         assert "VARVE_CA" in other.refuses("status", env=untrusting)
+
+
+def test_a_command_that_fails_leaves_alone_a_stream_that_another_has_taken_over(node, tmp_path):
+    contents, stream = fill(node, "original", 4 * MIB), tmp_path / "stream"
+    node.run("snapshot", "create", "original@one")
+    whole = send(node, stream, "original@one").read_bytes()
+    command = [VARVE, "--dir", node.dir, "receive", "copy"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as stuck:
+        stuck.stdin.write(whole[: list(frames(whole))[1]])
+        stuck.stdin.flush()
+        wait_for(lambda: "receiving" in node.problems(), "the stream to begin")
+        stream.write_bytes(whole[: 3 * MIB])
+        node.refuses("receive", "copy", "--input", stream, "--resumable")
+        assert b"another command" in stuck.communicate()[1]
+    node.run("receive", "copy", "--input", send(node, stream, "original@one", "--resume", "0.512"))
+    check(node, "copy", contents)

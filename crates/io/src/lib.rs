@@ -13,7 +13,9 @@ mod model;
 mod random;
 mod ring;
 pub mod sabotage;
+mod slots;
 mod transfer;
+mod vigil;
 
 pub use buffer::{Buffer, Payload, SECTOR_BYTES, zeros};
 pub use checksum::{Crc32c, crc32c, crc32c_salted};

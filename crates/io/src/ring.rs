@@ -6,6 +6,8 @@
 //! Operations are only queued here. One driver task submits them, so all that the other tasks
 //! queued in a turn of the event loop share a system call.
 
+use crate::slots::{Slot, Slots, may_pin_freely};
+use crate::vigil::{Turn, Vigil};
 use io_uring::{IoUring, squeue};
 use slab::Slab;
 use std::any::Any;
@@ -15,19 +17,13 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::pin::Pin;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Waker};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use tokio::io::{Interest, unix::AsyncFd};
 
 const SUBMISSION_ENTRIES: u32 = 512;
-
-/// How long a core polls for a lone request before it sleeps. Waking a core costs about as much as a
-/// flash read. With more than `LONE_BYTES` under way, that cost is shared, and the core just sleeps.
-const POLL_FOR: Duration = Duration::from_micros(250);
-const LONE_BYTES: usize = 24 << 10;
-/// Each poll in vain doubles the number of waits that go without one, up to this.
-const MOST_UNPOLLED_WAITS: u32 = 256;
 
 static FELL_BACK: AtomicBool = AtomicBool::new(false);
 
@@ -44,6 +40,9 @@ struct Ring {
     queued: VecDeque<squeue::Entry>,
     operations: Slab<Operation>,
     in_flight_bytes: usize,
+    /// Operations that the kernel has.
+    under_way: usize,
+    slots: Option<Arc<Slots>>,
     driver: Option<Waker>,
 }
 
@@ -76,6 +75,8 @@ pub(crate) fn install() {
     match made.and_then(register) {
         Ok((readiness, uring)) => {
             let ring = Ring {
+                slots: register_slots(&uring),
+                under_way: 0,
                 uring,
                 queued: VecDeque::new(),
                 operations: Slab::new(),
@@ -91,6 +92,17 @@ pub(crate) fn install() {
             }
         }
     }
+}
+
+fn register_slots(uring: &IoUring) -> Option<Arc<Slots>> {
+    let slots = may_pin_freely().then(Slots::new)?;
+    // SAFETY: the ring keeps the slots, and is dropped before them.
+    unsafe { uring.submitter().register_buffers(&[slots.region()]) }.ok().map(|()| slots)
+}
+
+/// Memory for a read of `length` bytes, in the ring's registered buffer 0.
+pub(crate) fn slot(length: usize) -> Option<Slot> {
+    RING.with_borrow(|ring| ring.as_ref()?.slots.as_ref()?.take(length))
 }
 
 pub(crate) fn installed() -> bool {
@@ -118,9 +130,9 @@ pub(crate) unsafe fn submit(entry: squeue::Entry, bytes: usize, lent: Rc<dyn Any
 }
 
 impl Ring {
-    /// Submits and reaps. Returns whether anything happened.
-    fn turn(&mut self) -> bool {
-        let mut busy = false;
+    /// Submits and reaps.
+    fn turn(&mut self) -> Turn {
+        let (mut is_busy, overlaps) = (false, self.under_way > 0 && !self.queued.is_empty());
         loop {
             let mut submissions = self.uring.submission();
             while let Some(entry) = self.queued.front() {
@@ -129,14 +141,16 @@ impl Ring {
                     break;
                 }
                 self.queued.pop_front();
+                self.under_way += 1;
             }
             let enter = !submissions.is_empty() || submissions.cq_overflow() || submissions.taskrun();
             drop(submissions);
             // Errors here are passing ones (interrupted, short of memory): the entries stay queued.
             let submitted = if enter { self.uring.submit().unwrap_or(0) } else { 0 };
-            busy |= submitted > 0;
+            is_busy |= submitted > 0;
             for completion in self.uring.completion() {
-                busy = true;
+                is_busy = true;
+                self.under_way -= 1;
                 let key = completion.user_data() as usize;
                 self.in_flight_bytes -= self.operations[key].bytes;
                 match std::mem::replace(&mut self.operations[key].state, State::Done(completion.result())) {
@@ -146,7 +160,7 @@ impl Ring {
                 }
             }
             if self.queued.is_empty() || submitted == 0 {
-                return busy;
+                return Turn { is_busy, overlaps, in_flight_bytes: self.in_flight_bytes };
             }
         }
     }
@@ -169,24 +183,11 @@ impl Drop for Ring {
 }
 
 async fn drive(readiness: AsyncFd<i32>) {
-    let mut last_busy = Instant::now();
-    let (mut unpolled_waits, mut penalty, mut polling) = (0, 0, false);
+    let mut vigil = Vigil::new(Instant::now());
     loop {
-        let (busy, in_flight_bytes) = with_ring(|ring| (ring.turn(), ring.in_flight_bytes));
-        if busy {
-            last_busy = Instant::now();
-            penalty = if polling { 0 } else { penalty };
-        }
-        let lone = (1..=LONE_BYTES).contains(&in_flight_bytes);
-        polling = lone && unpolled_waits == 0 && last_busy.elapsed() < POLL_FOR;
-        if polling || with_ring(Ring::has_work) {
+        if vigil.polls(with_ring(Ring::turn), Instant::now) || with_ring(Ring::has_work) {
             tokio::task::yield_now().await;
             continue;
-        }
-        if lone && unpolled_waits == 0 {
-            (unpolled_waits, penalty) = (penalty, (2 * penalty).clamp(1, MOST_UNPOLLED_WAITS));
-        } else if lone {
-            unpolled_waits -= 1;
         }
         std::future::poll_fn(|context| {
             while let Poll::Ready(Ok(mut ready)) = readiness.poll_read_ready(context) {

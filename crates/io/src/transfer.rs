@@ -20,6 +20,14 @@ pub(crate) async fn blocking<T: Send + 'static>(
 
 pub(crate) async fn read(file: Arc<File>, spans: Spans) -> io::Result<Bytes> {
     let total = spans.iter().map(|span| span.length_bytes).sum();
+    if let Some(slot) = ring::slot(total) {
+        let (fd, start) = (Fd(file.as_raw_fd()), slot.start());
+        let entry = |at, length, offset| {
+            opcode::ReadFixed::new(fd, start.wrapping_add(at), length, 0).offset(offset).build()
+        };
+        // SAFETY: the slot has room for all the spans, and `fill` gives it back only if they were read.
+        return Ok(unsafe { fill(slot, file, &spans, entry).await?.freeze() });
+    }
     let mut buffer = Buffer::with_capacity(total);
     if !ring::installed() {
         return blocking(move || {
@@ -33,15 +41,29 @@ pub(crate) async fn read(file: Arc<File>, spans: Spans) -> io::Result<Bytes> {
         .await;
     }
     let (fd, start) = (Fd(file.as_raw_fd()), buffer.start());
-    let lent = Rc::new((buffer, file));
     let entry =
         |at, length, offset| opcode::Read::new(fd, start.wrapping_add(at), length).offset(offset).build();
-    // SAFETY: `lent` holds the file and the buffer, which has room for all the spans.
-    unsafe { run(&spans, lent.clone(), entry) }.await?;
-    let (mut buffer, _) = Rc::into_inner(lent).expect("every operation has completed");
-    // SAFETY: `run` succeeds only when the kernel has filled every span.
+    // SAFETY: the buffer has room for all the spans.
+    let mut buffer = unsafe { fill(buffer, file, &spans, entry) }.await?;
+    // SAFETY: `fill` succeeds only when the kernel has filled every span.
     unsafe { buffer.assume_filled(total) };
     Ok(buffer.freeze())
+}
+
+/// Lends `memory` to the kernel until every span has been read.
+///
+/// # Safety
+/// `entry` must name nothing but `memory` and `file`.
+async unsafe fn fill<M: 'static>(
+    memory: M,
+    file: Arc<File>,
+    spans: &Spans,
+    entry: impl Fn(usize, u32, u64) -> squeue::Entry,
+) -> io::Result<M> {
+    let lent = Rc::new((memory, file));
+    // SAFETY: the caller's promise.
+    unsafe { run(spans, lent.clone(), entry) }.await?;
+    Ok(Rc::into_inner(lent).expect("every operation has completed").0)
 }
 
 pub(crate) async fn write(file: Arc<File>, spans: Spans, data: Bytes) -> io::Result<()> {

@@ -33,7 +33,13 @@ async fn transfers() {
             .is_none_or(|read| read.is_ok())
     );
     let all = join_all((0..SECTORS).map(|n| disk.read(smallvec![sector(n)]))).await;
+    let pair = disk.read(smallvec![sector(9), sector(3)]).await.unwrap();
     assert_eq!(all.into_iter().map(|read| usize::from(read.unwrap()[0])).sum::<usize>(), 3);
+    // The memory of those reads is free again, and that of reads which are held is not.
+    let swapped = disk.read(smallvec![sector(3), sector(9)]).await.unwrap();
+    assert_eq!(disk.read(smallvec![sector(4)]).await.unwrap(), [0; SECTOR_BYTES][..]);
+    assert_eq!(pair, [[1; SECTOR_BYTES], [2; SECTOR_BYTES]].concat());
+    assert_eq!(swapped, [[2; SECTOR_BYTES], [1; SECTOR_BYTES]].concat());
 
     assert!(disk.read(smallvec![sector(SECTORS)]).await.is_err());
     disk.check_attached().await.unwrap();

@@ -13,6 +13,8 @@ const FORMAT: u8 = 1;
 const HEADER_BYTES: usize = size_of::<Header>();
 /// Any field is loaded as 16 bytes, so that much is left over at the end.
 const ROWS_BYTES: usize = BLOCK_BYTES - HEADER_BYTES - 16;
+/// Among keys that are drawn at random, a row is seldom further than this from its even place.
+const NEAR_ROWS: usize = 16;
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
@@ -26,9 +28,17 @@ struct Header {
     address: U64,
 }
 
+impl Header {
+    fn row_bytes(&self) -> usize {
+        self.widths.iter().map(|width| usize::from(*width)).sum()
+    }
+}
+
 pub struct Page {
     header: Header,
     row_bytes: usize,
+    /// Rows for each key between its first and its last.
+    density: f32,
     bytes: Box<[u8; BLOCK_BYTES]>,
 }
 
@@ -36,12 +46,18 @@ impl Page {
     pub fn parse(block: &[u8]) -> Result<Self> {
         let bytes: Box<[u8; BLOCK_BYTES]> = Box::<[u8]>::from(block).try_into().expect("a page is one block");
         let (header, _) = Header::read_from_prefix(&bytes[..]).expect("a page holds a header");
-        let row_bytes = header.widths.iter().map(|width| usize::from(*width)).sum::<usize>();
         let too_wide = header.widths.iter().zip([16, 8, 8, 8]).any(|(width, most)| *width > most);
-        if header.format != FORMAT || too_wide || row_bytes * usize::from(header.rows.get()) > ROWS_BYTES {
+        let too_long = header.row_bytes() * usize::from(header.rows.get()) > ROWS_BYTES;
+        if header.format != FORMAT || too_wide || too_long {
             fail!(Damaged, "an index page has format {}, or is malformed", header.format);
         }
-        Ok(Self { header, row_bytes, bytes })
+        Ok(Self::new(header, bytes))
+    }
+
+    fn new(header: Header, bytes: Box<[u8; BLOCK_BYTES]>) -> Self {
+        let page = Self { header, row_bytes: header.row_bytes(), density: 0.0, bytes };
+        let keys = page.len().checked_sub(1).map_or(0, |last| page.last_key(last));
+        Self { density: page.len() as f32 / (keys as f32 + 1.0), ..page }
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -74,14 +90,29 @@ impl Page {
         }
     }
 
+    /// Of a row's entry, counted from the page's first key.
+    #[inline]
+    fn last_key(&self, row: usize) -> u128 {
+        let at = &mut (HEADER_BYTES + row * self.row_bytes);
+        self.field(at, 0).saturating_add(self.field(at, 1))
+    }
+
     /// The first row whose entry ends after `key`.
     pub fn seek(&self, key: Key) -> usize {
+        let key = key.0.saturating_sub(self.header.key.get());
         let (mut low, mut high) = (0, self.len());
+        let narrow = |low: &mut usize, high: &mut usize, row: usize| {
+            if (*low..*high).contains(&row) {
+                if self.last_key(row) < key { *low = row + 1 } else { *high = row }
+            }
+        };
+        // Keys are mostly spread evenly, and a search from the middle would wait for six lines of memory.
+        let guess = (u64::try_from(key).unwrap_or(u64::MAX) as f32 * self.density) as usize;
+        narrow(&mut low, &mut high, guess.saturating_sub(NEAR_ROWS));
+        narrow(&mut low, &mut high, guess.saturating_add(NEAR_ROWS));
         while low < high {
             let middle = (low + high) / 2;
-            let at = &mut (HEADER_BYTES + middle * self.row_bytes);
-            let last = self.header.key.get() + self.field(at, 0) + self.field(at, 1);
-            if last < key.0 { low = middle + 1 } else { high = middle }
+            narrow(&mut low, &mut high, middle);
         }
         low
     }
@@ -170,7 +201,7 @@ impl PageBuilder {
             }
         }
         self.bounds = EMPTY;
-        Page { header, row_bytes: header.widths.iter().sum::<u8>().into(), bytes }
+        Page::new(header, bytes)
     }
 }
 

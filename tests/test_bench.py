@@ -2,7 +2,9 @@
 
 import fcntl
 import json
+import os
 import re
+import shutil
 import signal
 import subprocess
 from contextlib import contextmanager
@@ -228,6 +230,11 @@ def test_a_drive_must_be_blank_and_is_left_blank(make_node, tmp_path):
         path.write_bytes(contents)
         assert "holds data" in refused_drive(path) and path.read_bytes() == contents
     assert "no such file" in refused_drive(tmp_path / "none.img")
+    too_much = shutil.disk_usage(tmp_path).total + 64 * MIB
+    path.write_bytes(blank)
+    os.truncate(path, too_much)
+    for place in [path, tmp_path]:
+        assert "too little room" in refused_drive(place, f"--size={too_much // MIB}M")
 
     path.write_bytes(blank)
     for lock in [fcntl.flock, lambda file, how: fcntl.lockf(file, how, 1, 100)]:

@@ -11,6 +11,7 @@ use crate::noise::{Random, is_noise};
 use crate::{BLOCK_BYTES, Workload};
 use std::fs::File;
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 use varve_drive::Contents;
@@ -33,12 +34,23 @@ pub struct BlankDrive {
     pub has_leftovers: bool,
 }
 
-fn scratch_file(directory: &Path, size_bytes: u64) -> Result<FileDisk> {
-    let host = rustix::fs::statvfs(directory)
-        .map_err(|cause| error!(Invalid, "{}: {cause}", directory.display()))?;
-    if host.f_blocks > 0 && size_bytes > host.f_bavail.saturating_mul(host.f_frsize) / 10 * 9 {
-        fail!(NoSpace, "{} has too little room; give a smaller --size", directory.display());
+/// Others may need the file system, so a benchmark does not fill it.
+fn check_room(path: &Path, bytes: u64) -> Result<()> {
+    let host = rustix::fs::statvfs(path).map_err(|cause| error!(Invalid, "{}: {cause}", path.display()))?;
+    if host.f_blocks > 0 && bytes > host.f_bavail.saturating_mul(host.f_frsize) / 10 * 9 {
+        fail!(NoSpace, "the file system of {} has too little room; give a smaller --size", path.display());
     }
+    Ok(())
+}
+
+/// How much of a file its file system has yet to find room for.
+fn hole_bytes(path: &Path) -> u64 {
+    let file = std::fs::metadata(path).ok().filter(|meta| meta.is_file());
+    file.map_or(0, |meta| meta.len().saturating_sub(meta.blocks() * 512))
+}
+
+fn scratch_file(directory: &Path, size_bytes: u64) -> Result<FileDisk> {
+    check_room(directory, size_bytes)?;
     let path = directory.join(format!(".varve-bench-{:016x}", entropy()));
     FileDisk::create(&path, size_bytes)?;
     let disk = FileDisk::open(&path, false);
@@ -81,7 +93,9 @@ impl BlankDrive {
             false => FileDisk::open(path, false)?,
         };
         let lock = if is_scratch_file { None } else { lock_ranges(path)? };
-        let (path, room_bytes) = (path.display(), disk.size_bytes().saturating_sub(2 * END_BYTES));
+        let room_bytes = disk.size_bytes().saturating_sub(2 * END_BYTES);
+        let area_bytes = size_bytes.unwrap_or(DEFAULT_BYTES).min(room_bytes) / STRIDE_BYTES * STRIDE_BYTES;
+        let (room, path) = (check_room(path, area_bytes.min(hole_bytes(path))), path.display());
         let unreadable = |cause| error!(Unavailable, "{path} cannot be read: {cause}");
         let advice =
             "a benchmark overwrites it, so it takes only a blank drive, or a directory for a scratch file";
@@ -90,7 +104,7 @@ impl BlankDrive {
             Contents::Other => fail!(Conflict, "{path} holds data; {advice}"),
             _ => fail!(Conflict, "{path} is a Varve drive; {advice}"),
         }
-        let area_bytes = size_bytes.unwrap_or(DEFAULT_BYTES).min(room_bytes) / STRIDE_BYTES * STRIDE_BYTES;
+        room?;
         if area_bytes == 0 {
             fail!(Invalid, "{path} is too small; it needs {} MiB", (STRIDE_BYTES + 2 * END_BYTES) >> 20);
         }

@@ -127,41 +127,50 @@ def rates_around_a_repair(
     }
 
 
+def watch(nodes: list[Node], until: float) -> dict[str, float]:
+    """The owner's rate and the nodes' memory, without their etcd's, until a time of the monotonic clock."""
+    owner, began = nodes[0], time.monotonic()
+    for node in nodes:
+        node.forget_peak()
+    before, samples = owner.counters(), [owner.rss_mib()]
+    while time.monotonic() < until:
+        time.sleep(POLL_SECONDS)
+        samples.append(owner.rss_mib())
+    counted = owner.counters_since(before)
+    if not (written_bytes := counted["client_written_bytes"]):
+        raise SystemExit(f"bench: nothing was written in {time.monotonic() - began:.0f} s")
+    return {
+        "IOPS": written_bytes / 4096 / (time.monotonic() - began),
+        "bytes cleaned for each written": counted["cleaned_bytes"] / written_bytes,
+        "owner's mean RSS, MiB": statistics.mean(samples),
+        "owner's peak RSS, MiB": owner.peak_rss_mib(),
+        "another node's peak RSS, MiB": max(node.peak_rss_mib() for node in nodes[1:]),
+    }
+
+
 def endure(nodes: list[Node], volume_bytes: int, seconds: int) -> dict[str, dict[str, float]]:
     """Random writes through the owner, without a pause. Gives figures for each part of the time."""
-    owner, part_seconds = nodes[0], seconds / ENDURANCE_PARTS
-    log = owner.log.with_name("longest")
+    part_seconds, log = seconds / ENDURANCE_PARTS, nodes[0].log.with_name("longest")
     logging = [f"--write_lat_log={log}", "--log_avg_msec=1000", "--log_max_value=1"]
-    command = owner.fio_command("randwrite", "4k", 32, volume_bytes, *rig.lasting(seconds), *logging)
-    parts = []
+    command = nodes[0].fio_command("randwrite", "4k", 32, volume_bytes, *rig.lasting(seconds), *logging)
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as client:
         try:
             began = time.monotonic()
-            for part in range(ENDURANCE_PARTS):
-                before, samples = owner.counters(), []
-                while not samples or time.monotonic() - began < (part + 1) * part_seconds:
-                    samples.append([node.rss_mib() for node in nodes])
-                    time.sleep(POLL_SECONDS)
-                counted = owner.counters_since(before)
-                parts.append(
-                    {
-                        "IOPS": counted["client_written_bytes"] / 4096 / part_seconds,
-                        "bytes cleaned for each written": counted["cleaned_bytes"]
-                        / counted["client_written_bytes"],
-                        "owner's mean RSS, MiB": statistics.mean(own for own, *_ in samples),
-                        "owner's highest RSS, MiB": max(own for own, *_ in samples),
-                        "another node's highest RSS, MiB": max(max(others) for _, *others in samples),
-                        "longest write, ms": 0.0,
-                    }
-                )
-            job = rig.first_job(client.communicate()[0])
+            parts = [watch(nodes, began + (part + 1) * part_seconds) for part in range(ENDURANCE_PARTS)]
+            job = rig.first_job(client.communicate(timeout=WAIT_LIMIT_SECONDS)[0])
+        except subprocess.TimeoutExpired:
+            raise SystemExit(f"bench: a write has had no answer for {WAIT_LIMIT_SECONDS} s") from None
         finally:
             client.kill()
     if client.returncode or job["error"]:
         raise SystemExit(f"bench: a write failed, with error {job['error']}")
+    longest_ms = [0.0] * ENDURANCE_PARTS
     for line in log.with_name(f"{log.name}_lat.1.log").read_text().splitlines():
         at_ms, longest_ns = map(int, line.split(",")[:2])
-        figures = parts[min(int(at_ms / 1000 / part_seconds), ENDURANCE_PARTS - 1)]
-        figures["longest write, ms"] = max(figures["longest write, ms"], longest_ns / 1e6)
+        part = min(int(at_ms / 1000 / part_seconds), ENDURANCE_PARTS - 1)
+        longest_ms[part] = max(longest_ms[part], longest_ns / 1e6)
     print(f"The longest write of all took {job['write']['lat_ns']['max'] / 1e6:.0f} ms.")
-    return {f"to {(part + 1) * part_seconds:.0f} s": figures for part, figures in enumerate(parts)}
+    return {
+        f"to {(part + 1) * part_seconds:.0f} s": figures | {"longest write, ms": longest_ms[part]}
+        for part, figures in enumerate(parts)
+    }

@@ -124,6 +124,10 @@ class Node:
     def peak_rss_mib(self) -> float:
         return self._status_mib("VmHWM")
 
+    def forget_peak(self) -> None:
+        assert self.process
+        Path(f"/proc/{self.process.pid}/clear_refs").write_text("5")
+
     def rss_mib(self) -> float:
         return self._status_mib("VmRSS")
 

@@ -117,8 +117,9 @@ fn reads_that_miss_the_flash_load_the_disks() {
 #[test]
 fn a_latency_target_adds_nodes_unless_it_is_out_of_reach() {
     let load = "capacity = 1 TB; iops = 1M; reads = 100%; block_size = 4k";
-    let [free, tight, hopeless] =
-        ["1 s", "0.6 ms", "10 us"].map(|latency| plan(&spec(&format!("{load}; latency = {latency}"))));
+    let costs = "[software]; read_cpu = 22 us; hop_cpu = 55 us";
+    let [free, tight, hopeless] = ["1 s", "0.6 ms", "10 us"]
+        .map(|latency| plan(&spec(&format!("{load}; latency = {latency}; {costs}"))));
     assert!(tight.fits && tight.nodes > free.nodes && tight.bottleneck == Resource::Latency);
     assert!(!hopeless.fits && hopeless.nodes == free.nodes);
 }

@@ -51,12 +51,12 @@ impl Software {
     /// `docs/sizing.md` says where each figure comes from.
     pub const VARVE: Self = Self {
         design: Design::Varve,
-        read: 22e-6,
-        write: 21e-6,
-        copy: 4e-6,
-        hop: 55e-6,
-        read_mib: 2460e-6,
-        copy_mib: 1010e-6,
-        hop_mib: 560e-6,
+        read: 13e-6,
+        write: 18e-6,
+        copy: 0.0,
+        hop: 18e-6,
+        read_mib: 455e-6,
+        copy_mib: 525e-6,
+        hop_mib: 1780e-6,
     };
 }

@@ -1,6 +1,5 @@
 """The measurements of `tools/bench` that are about tenants."""
 
-import json
 import statistics
 import subprocess
 from collections.abc import Iterator
@@ -30,7 +29,7 @@ def job(node: Node, volume: str, pattern: str, block: str, depth: int, size: int
 
 
 def figures(output: str, pattern: str) -> Any:
-    return json.loads(output[output.index("{") :])["jobs"][0][pattern.removeprefix("rand")]
+    return rig.first_job(output)[pattern.removeprefix("rand")]
 
 
 @contextmanager
